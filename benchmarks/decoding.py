@@ -97,12 +97,13 @@ def products_run(threads):
     import torch
 
     from headwise.engine.int8.compiler import Call
-    from headwise.engine.int8.matrix import Matrix, checked_target
-    from headwise.engine.int8.product import Quantized, product
+    from headwise.engine.int8.matrix import Matrix, checked_target, new_quantized
+    from headwise.engine.int8.product import product
     from headwise.engine.int8.program import Program
 
     matrix, rows, repeats = Matrix(torch.randn(256 * threads, 512), checked_target()), 48, 5000
-    x = Quantized(np.ones((rows, 512), np.int8), np.ones((rows, 2), np.float32))
+    x = new_quantized(rows, 512)
+    x.codes[:], x.terms[:], x.starts[:] = 1, 1, 0
     out = np.empty((rows, matrix.padded), np.float32)
     call = Call.of(product, x, matrix.packed, matrix.bias(None), None, out, activation=None)
     program = Program(matrix.target, [call] * repeats)
@@ -162,9 +163,9 @@ def compare(case, args):
         matrix_share = work.operations(bulk.result, beam) / bulk.seconds / rate
         memory_share = work.bytes_read(single.result) / single.seconds / bandwidth
         print(
-            f"  in bulk {found['rival'].seconds / bulk.seconds:.2f} times (target 1.5), "
+            f"  in bulk {found['rival'].seconds / bulk.seconds:.2f} times (target 2), "
             f"{matrix_share:.0%} of {rate / 1e9:.0f} G operations/s\n"
-            f"  alone {found['rival alone'].seconds / single.seconds:.2f} times (target 3), "
+            f"  alone {found['rival alone'].seconds / single.seconds:.2f} times (target 5), "
             f"{memory_share:.0%} of {bandwidth / 1e9:.0f} GB/s; "
             f"{differing} of {len(singly)} differ from bulk\n"
             f"  memory allowed: {torch_mb:.0f} MB for torch + {found['rival'].peak_mb:.0f} MB"
@@ -178,7 +179,7 @@ def bare_torch():
 
 
 class Work:
-    """What translating needs at the least: every beam takes as many steps as the output has tokens."""
+    """What dense products need: every beam takes as many steps as the output has tokens."""
 
     def __init__(self, case):
         from headwise.engine.layers import parameter_roles

@@ -28,6 +28,7 @@ SMALL = {"vocab_size": V, "d_model": 32, "d_ff": 64, "heads": 2, "encoder_layers
 MODERN = {"norm": "rms", "norm_placement": "pre", "feed_forward": "gated", "activation": "silu"}
 SHAPES = {
     "2017": {},
+    "wide relu": {"d_ff": 2048},
     "t5": MODERN | {"positions": "t5-bias", "tie_embeddings": False, "share_embeddings": False},
     "bart": {"positions": "learned", "max_positions": 300, "embedding_norm": True, "output_bias": True},
     "mistral": MODERN

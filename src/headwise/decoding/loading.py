@@ -11,6 +11,7 @@ from headwise.engine.hardware import Runtime
 from headwise.engine.int8.targets import Target
 from headwise.engine.layers import parameter_roles
 from headwise.model.config import ModelConfig
+from headwise.model.feed_forward import FeedForward
 from headwise.model.transformer import Transformer
 
 NO_KERNELS = "This processor lacks both AVX2 and Arm dot-product, so the model runs in fp32, not int8."
@@ -26,7 +27,8 @@ def load_model(config: ModelConfig, weights: Mapping[str, Tensor], runtime: Runt
     """`weights` may read each tensor on demand: in int8, only one at a time is held in fp32."""
     if runtime.precision != "int8":
         return Loaded(place_model(config, weights, runtime), runtime)
-    from headwise.engine.int8.matrix import checked_target, load_quantized  # LLVM is slow to import
+    from headwise.engine.int8.matrix import checked_target  # LLVM is slow to import
+    from headwise.engine.int8.weights import load_quantized
 
     model = Transformer(config, {}).eval()
     reasons = (getattr(module, "refuses_int8", "") for module in model.modules())
@@ -34,7 +36,10 @@ def load_model(config: ModelConfig, weights: Mapping[str, Tensor], runtime: Runt
         notice = f"This model runs in fp32, not int8: {reason}." if reason else NO_KERNELS
         model.load_state_dict(dict(weights), assign=True)
         return Loaded(model, replace(runtime, precision="fp32", notice=notice))
-    load_quantized(model, weights, target)
+    target = target.for_weights(sum(each.numel() for each in model.parameters()))
+    halves = (each for each in model.modules() if isinstance(each, FeedForward))
+    after_relu = {each.contract for each in halves if each.expand.activation == "relu"}
+    load_quantized(model, weights, target, after_relu)
     return Loaded(model, runtime, target)
 
 

@@ -50,7 +50,7 @@ def polynomial(x: Value, *coefficients: float) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """For x <= 0, to 4 parts in a million. The floor of e^-60 keeps clear of subnormals, which are slow."""
+    """For x < 80, to 4 parts in a million. The floor of e^-60 keeps clear of subnormals, which are slow."""
     x = maximum(x, -60.0)
     whole = fma(x, math.log2(math.e), ROUNDER)
     rest = fma(x, math.log2(math.e), ROUNDER - whole)  # from -1/2 to 1/2

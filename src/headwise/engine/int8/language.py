@@ -54,7 +54,7 @@ class Value:
     __sub__, __rsub__ = _arithmetic("sub", "fsub"), _arithmetic("sub", "fsub", swapped=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv"), _arithmetic("fdiv", swapped=True)
     __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")
-    __and__, __or__, __lshift__ = _arithmetic("and_"), _arithmetic("or_"), _arithmetic("shl")
+    __and__, __or__, __lshift__, __rshift__ = map(_arithmetic, ("and_", "or_", "shl", "ashr"))
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     equals, differs = _comparison("=="), _comparison("!=")
 
@@ -86,6 +86,11 @@ class Value:
             return self
         first = BUILDER.get().insert_element(vector(self.element, lanes)(None), self.ir, INT32(0))
         return Value(first).shuffle([0] * lanes)
+
+    def pinned(self) -> "Value":
+        """The same x86 vector. LLVM cannot regroup a sum across this, as it would until registers ran out."""
+        kind = ir.FunctionType(self.ir.type, [self.ir.type])
+        return Value(BUILDER.get().asm(kind, "", "=v,0", [self.ir], side_effect=False))
 
     def shuffle(self, order: Sequence[int], second: "Value | None" = None) -> "Value":
         """These lanes of this vector and, counting on, of the `second`."""
@@ -166,8 +171,17 @@ class Pointer:
         value = Value(BUILDER.get().load((self + index).of(vector(self.element, lanes)).ir, align=1))
         return value.to(FLOAT) if self.element == HALF else value
 
+    @property
+    def address(self) -> Value:
+        return Value(BUILDER.get().ptrtoint(self.ir, INT64))
+
     def of(self, element: Any) -> "Pointer":
         return Pointer(self.ir, element)
+
+    def keep_in_memory(self) -> None:
+        """Stop LLVM from holding what it points to in registers, across this place."""
+        kind = ir.FunctionType(ir.VoidType(), [self.ir.type])
+        BUILDER.get().asm(kind, "", "r,~{memory}", [self.ir], side_effect=True)
 
     def prefetch(self, index: Value | int, level: int = 1) -> None:
         """Start fetching a cache line into that level. An address out of bounds does no harm."""
@@ -225,6 +239,23 @@ def repeat_while(condition: Callable[[], Value]) -> Iterator[None]:
     yield
     builder.branch(test)
     builder.position_at_end(after)
+
+
+def _lane_bits(condition: Value) -> Value:
+    return condition.bits(ir.IntType(condition.lanes), 1)
+
+
+def any_lane(condition: Value) -> Value:
+    return _lane_bits(condition).differs(0)
+
+
+def true_lanes(condition: Value) -> Iterator[Value]:
+    """A loop over the numbers of the lanes in which it holds."""
+    left = Variable(_lane_bits(condition))
+    with repeat_while(lambda: left.value.differs(0)):
+        lane = call(f"llvm.cttz.i{condition.lanes}", left.value.ir.type, left.value, Value(BIT(1)))
+        left.value &= left.value - 1
+        yield lane.to(INT64)
 
 
 def loop(start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:

@@ -10,53 +10,57 @@ is still large over its neighbours. V and H(gains × x) are then rounded, each w
 """
 
 import threading
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cache
 from hashlib import shake_128
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from headwise.engine.int8 import rows
 from headwise.engine.int8.compiler import Call
-from headwise.engine.int8.product import CACHE_LINE, Packed, Quantized, product
+from headwise.engine.int8.product import BLOCK, Packed, Quantized, product
 from headwise.engine.int8.program import Program
-from headwise.engine.int8.targets import Target, host_targets
-from headwise.engine.layers import parameter_roles
+from headwise.engine.int8.targets import Coding, Target, host_targets
 
-INPUT_LIMIT = 127
 FEW_ROWS = 32  # a program for this many is kept, since making one takes longer than running it
 SHORT_ROW, SCALES_TRIED = 256, 12
 CHUNK_NUMBERS = 1 << 16  # of a weight at a time, which stay in the cache
 
-
-def fits(weight: Tensor) -> bool:
-    """Whether the kernels can take it. The second limit keeps their sums within 32 bits."""
-    return weight.shape[1] % 16 == 0 and weight.shape[1] <= 1 << 16
+Allocate: TypeAlias = Callable[[int, type], Any]  # room for this many numbers of this type, for each row
 
 
-class Matrix:
-    """Stands where a weight [N, K] did, for `engine.linear` and `engine.embed`."""
+class Multiplier(ABC):
+    """Stands where a weight [N, K] did, for `engine.linear`."""
+
+    kernel: Callable[..., None]  # which takes the arguments of `product`
 
     def __init__(self, weight: Tensor, target: Target, place: np.ndarray | None = None) -> None:
         """`place` is where its codes may go."""
         self.target, (self.outputs, self.inputs) = target, weight.shape
-        numbers = np.ascontiguousarray(weight.detach().numpy())
         with np.errstate(all="ignore"):  # damaged weights give NaN results, which their user reports
-            mean, gains = _mean_and_gains(numbers)
-            self.packed = _pack(numbers, mean, gains, target, place)
+            self.packed = self.pack(np.ascontiguousarray(weight.detach().numpy()), target, place)
         self.padded, self._kept = len(self.packed.scales), threading.local()
+
+    @staticmethod
+    @abstractmethod
+    def pack(weight: np.ndarray, target: Target, place: np.ndarray | None) -> Packed: ...
+
+    @abstractmethod
+    def new_input(self, allocate: Allocate) -> Any:
+        """Room for what `quantize` writes and the kernel reads."""
+
+    @abstractmethod
+    def quantize(self, x: object, into: Any) -> Call: ...
 
     def bias(self, bias: Tensor | None, filler: float = 0.0) -> np.ndarray:
         """Filled out to whole panels."""
         padded = np.full(self.padded, filler, np.float32)
         padded[: self.outputs] = 0 if bias is None else bias.detach().numpy()
         return padded
-
-    def quantize(self, x: object, into: Quantized) -> Call:
-        constants = {"width": self.inputs, "limit": INPUT_LIMIT, "offset": self.target.input_offset}
-        return Call.of(rows.quantize, x, self.packed.gains, self.packed.mean, *into, **constants)
 
     def multiply(self, x: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
         if x.shape[-1] != self.inputs:  # kernels check no bounds
@@ -82,9 +86,26 @@ class Matrix:
     ) -> tuple[Program, np.ndarray, np.ndarray]:
         """A program for up to `count` rows, with its input and its output."""
         x, out = aligned((count, self.inputs), np.float32), aligned((count, self.padded), np.float32)
-        quantized = Quantized(aligned(x.shape, np.int8), aligned((count, 2), np.float32))
-        multiply = Call.of(product, quantized, self.packed, self.bias(bias), None, out, activation=activation)
-        return Program(self.target, [self.quantize(x, quantized), multiply]), x, out
+        codes = self.new_input(_rows_of(count))
+        multiply = Call.of(self.kernel, codes, self.packed, self.bias(bias), None, out, activation=activation)
+        return Program(self.target, [self.quantize(x, codes), multiply]), x, out
+
+
+class Matrix(Multiplier):
+    """For any inputs, and for `engine.embed` too."""
+
+    kernel = staticmethod(product)
+
+    @staticmethod
+    def pack(weight: np.ndarray, target: Target, place: np.ndarray | None) -> Packed:
+        return _pack(weight, *_mean_and_gains(weight), target, place)
+
+    def new_input(self, allocate: Allocate) -> Quantized:
+        return _quantized_in(allocate, self.inputs)
+
+    def quantize(self, x: object, into: Quantized) -> Call:
+        constants = {"width": self.inputs, "coding": self.target.inputs}
+        return Call.of(rows.quantize, x, self.packed.gains, self.packed.mean, into, **constants)
 
     def rows(self, ids: Tensor) -> Tensor:
         flat = ids.reshape(-1).int().contiguous().numpy()
@@ -94,20 +115,6 @@ class Matrix:
         embed = Call.of(rows.embed, flat, self.packed, out, width=self.inputs, scale=1.0)
         Program(self.target, [embed]).run(len(flat), 1)
         return torch.from_numpy(out).view(*ids.shape, self.inputs)
-
-
-def load_quantized(model: nn.Module, weights: Mapping[str, Tensor], target: Target) -> None:
-    """Give a model its weights, with a Matrix for each that may be one. One is held in fp32 at a time."""
-    chosen = {name: unset for name, unset, role in parameter_roles(model) if role.quantizes and fits(unset)}
-    sizes = [-(-len(unset) // target.panel) * target.panel * unset.shape[1] for unset in chosen.values()]
-    # One array for all, which NumPy puts in huge pages: a step reads every weight, and would miss the TLB.
-    space = np.empty(sum(sizes) + CACHE_LINE, np.int8)
-    places = np.split(space[-space.ctypes.data % CACHE_LINE :], np.cumsum(sizes, dtype=int))
-    for name, place in zip(chosen, places, strict=False):
-        owner, _, own_name = name.rpartition(".")
-        delattr(model.get_submodule(owner), own_name)
-        setattr(model.get_submodule(owner), own_name, Matrix(weights[name], target, place))
-    model.load_state_dict({name: weights[name].clone() for name in model.state_dict()}, assign=True)
 
 
 def _mean_and_gains(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -133,24 +140,35 @@ def _pack(
     panels = aligned((count, width * panel), np.int8) if place is None else place.reshape(count, -1)
     scales, starts = np.zeros(count * panel, np.float32), np.zeros(count * panel, np.int32)
 
-    centred, codes = np.empty((step * panel, width), np.float32), np.empty((step * panel, width), np.int8)
-    terms = np.empty((step * panel, 2), np.float32)
-    # In a short row some scales round far better than others, which wins back part of what `pairs` costs.
-    tries = SCALES_TRIED if target.adds_pairs and width <= SHORT_ROW else 1
-    limits = {"limit": 127, "offset": 0, "pairs": target.adds_pairs, "tries": tries}
-    program = Program(
-        target, [Call.of(rows.quantize, centred, 1 / gains, mean, codes, terms, width=width, **limits)]
-    )
+    centred, rounded = np.empty((step * panel, width), np.float32), new_quantized(step * panel, width)
+    codes, terms, _ = rounded
+    # In a short row some scales round far better than others, which wins back part of what the limits cost.
+    tries = SCALES_TRIED if target.sums_runs and width <= SHORT_ROW else 1
+    constants = {"width": width, "coding": target.weights, "tries": tries}
+    program = Program(target, [Call.of(rows.quantize, centred, 1 / gains, mean, rounded, **constants)])
     for first in range(0, count, step):
         chunk = weight[first * panel : (first + step) * panel]
         np.subtract(chunk, mean, out=centred[: len(chunk)])
         program.run(len(chunk), 1)
         codes[len(chunk) :], done = 0, slice(first * panel, first * panel + len(chunk))
         scales[done] = terms[: len(chunk), 0] / rows.hadamard_size(width)
-        starts[done] = -target.input_offset * codes[: len(chunk)].sum(1, np.int32)
+        starts[done] = -target.inputs.offset * codes[: len(chunk)].sum(1, np.int32)
         fours = panels[first : first + step].view(np.int32).reshape(-1, width // 4, panel)
         fours[:] = codes.view(np.int32).reshape(step, panel, -1)[: len(fours)].transpose(0, 2, 1)
     return Packed(panels, scales, starts, gains, mean, width, count)
+
+
+def new_quantized(count: int, width: int) -> Quantized:
+    return _quantized_in(_rows_of(count), width)
+
+
+def _quantized_in(allocate: Allocate, width: int) -> Quantized:
+    starts = allocate(-(-width // BLOCK), np.int32)
+    return Quantized(allocate(width, np.int8), allocate(2, np.float32), starts)
+
+
+def _rows_of(count: int) -> Allocate:
+    return lambda width, dtype: aligned((count, width), dtype)
 
 
 def aligned(shape: tuple[int, int], dtype: type) -> np.ndarray:
@@ -169,17 +187,30 @@ def checked_target() -> Target | None:
 
 
 def is_exact(target: Target) -> bool:
-    width, height = 256, target.tile_rows + 1
-    # Runs of one sign, of lengths 1, 2, 4 and so on, so that every pair and every four meets its worst case.
-    signs = np.array([1 - 2 * (np.arange(width) >> (row % 9) & 1) for row in range(target.panel)])
-    weights = (signs * target.weight_limit * (1 - 2 * (np.arange(target.panel) % 2))[:, None]).astype(np.int8)
-    inputs = np.vstack([signs[8], -signs[8], signs])[:height] * INPUT_LIMIT
-    panels = weights.view(np.int32).T.copy().view(np.int8).reshape(1, -1)
-    ones, starts = np.ones(width, np.float32), -target.input_offset * weights.sum(1, np.int32)
-    x = Quantized((inputs + target.input_offset).astype(np.int8), np.array([[1, 0]] * height, np.float32))
-    out, matrix = (
-        np.empty((height, target.panel), np.float32),
-        Packed(panels, ones, starts, ones, ones, width, 1),
-    )
+    weights, inputs = extremes(target.weights, target.panel, 256), extremes(target.inputs, 18, 256)
+    return bool((integer_product(target, inputs, weights) == inputs @ weights.T).all())
+
+
+def extremes(coding: Coding, count: int, width: int) -> np.ndarray:
+    """Rows at the coding's limits, in stretches of one sign that are 1, 2, 4 and so on long."""
+    places, row = np.arange(width), np.arange(count)[:, None]
+    signs = (1 - 2 * (places >> (row // 2 % 9) & 1)) * (1 - 2 * (row % 2))
+    if not coding.length:
+        return signs * rows.LIMIT
+    # A run is longest when it is level, and a pair is largest when it has its run to itself.
+    lone = (places % BLOCK < 4) * (64 if coding.pairs else rows.LIMIT)
+    return signs * np.where(places < width // 2, coding.length // 4, lone)
+
+
+def integer_product(target: Target, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """inputs × weightsᵀ by the kernel, for one panel of weights. Both must keep to their codings."""
+    (height, width), ones = inputs.shape, np.ones(target.panel, np.float32)
+    panels = (weights + target.weights.offset).astype(np.int8).view(np.int32).T.copy().view(np.int8)
+    starts = -target.inputs.offset * weights.sum(1, np.int32)
+    matrix = Packed(panels.reshape(1, -1), ones, starts, ones, ones, width, 1)
+    x, out = new_quantized(height, width), np.empty((height, target.panel), np.float32)
+    runs = np.pad(inputs, [(0, 0), (0, -width % BLOCK)]).reshape(height, -1, 8, 2, 2).sum((2, 4))
+    x.codes[:], x.terms[:] = inputs + target.inputs.offset, (1, 0)
+    x.starts.view(np.int16)[:] = -target.weights.offset * runs.reshape(height, -1)
     Program(target, [Call.of(product, x, matrix, 0 * ones, None, out, activation=None)]).run(height, 1)
-    return bool((out == inputs @ weights.T.astype(np.int64)).all())
+    return out

@@ -1,6 +1,14 @@
-"""The int8 matrix product, with its bias, activation and residual."""
+"""The int8 matrix product, with its bias, activation and residual.
+
+Without VNNI, x86 multiplies bytes into 16-bit sums of two, and widening those to 32 bits costs a second
+multiplication. So eight such sums are added before each widening. Of every 32 inputs, one 16-bit lane takes
+the even pairs and its neighbour the odd ones: a *run* of 16 each. Quantising limits the Euclidean length of
+every run, of weights and of inputs, so by Cauchy-Schwarz a run's sum fits. The weights' offset does overflow,
+but it wraps round, and the sum starts from its negative. The result is exact.
+"""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from headwise.engine.int8.compiler import Work
@@ -23,14 +31,16 @@ from headwise.engine.int8.language import (
     vector,
     when,
 )
-from headwise.engine.int8.targets import AVX2, AVX512, VNNI, Target
+from headwise.engine.int8.targets import ARM, AVX2, VNNI, Target
 
 CACHE_LINE = 64
+WINDOW = 32 << 10  # bytes
+BLOCK = 32  # inputs, which hold two runs
 LOOKAHEAD = 2048  # bytes of weights to ask for early, when they are read only once
 
 
 class Packed(NamedTuple):
-    """A quantised matrix [N, K]: arrays to Python, and pointers to a kernel. See `matrix`."""
+    """A quantised matrix [N, K]: arrays to Python, and pointers to a kernel. See `matrix` and `sparse`."""
 
     panels: Any  # [panel count, K/4 × panel × 4]: four inputs of one output lie together, as one lane
     scales: Any  # [N], filled out to whole panels
@@ -46,6 +56,7 @@ class Quantized(NamedTuple):
 
     codes: Any  # [rows, K]
     terms: Any  # [rows, 2]
+    starts: Any  # [rows, K / BLOCK] what two runs' sums start from, in 16 bits each
 
 
 def product(
@@ -64,8 +75,15 @@ def product(
         panel = unit // tiles
         for row, outputs in tile(work, x, matrix, bias, panel, unit % tiles):
             for index, output in enumerate(outputs):
-                at, result = panel * target.panel + index * target.lanes, ACTIVATIONS[activation](output)
-                out[row][at] = result if residual is None else result + residual[row].load(at, target.lanes)
+                finish(output, activation, residual, out, row, panel * target.panel + index * target.lanes)
+
+
+def finish(
+    output: Value, activation: str | None, residual: Rows | None, out: Rows, row: Value, at: Value
+) -> None:
+    """Write one vector of xWᵀ + bias, with its activation and residual."""
+    result = ACTIVATIONS[activation](output)
+    out[row][at] = result if residual is None else result + residual[row].load(at, output.lanes)
 
 
 def tile_count(work: Work) -> Value:
@@ -80,7 +98,7 @@ def tile(
     count, sums = minimum(work.rows - top, target.tile_rows), scratch(INT32, target.tile_rows * target.panel)
     for height in range(target.tile_rows, 0, -1):
         with when(count.equals(height)):
-            _sum_tile(target, [x.codes[top + row] for row in range(height)], matrix, panel, index, sums)
+            _sum_tile(target, x, [top + row for row in range(height)], matrix, panel, index, sums)
 
     offsets, first = range(0, target.panel, target.lanes), panel * target.panel
     scales, biases = (
@@ -93,38 +111,71 @@ def tile(
 
 
 def _sum_tile(
-    target: Target, rows: list[Pointer], matrix: Packed, panel: Value, index: Value, out: Pointer
+    target: Target, x: Quantized, rows: list[Value], matrix: Packed, panel: Value, index: Value, out: Pointer
 ) -> None:
     lanes, offsets, step = target.lanes, range(0, target.panel, target.lanes), 4 * target.panel
-    sums = [[Variable(matrix.starts.load(panel * target.panel + at, lanes)) for at in offsets] for _ in rows]
-    weights = matrix.panels[panel]
+    weights, inputs = matrix.panels[panel], [x.codes[row].of(INT32) for row in rows]
     # While a panel's tiles are summed from the cache, each fetches its part of the next panel.
     later = matrix.panels[panel + 1] + index % 4 * (matrix.width // 16 * step)
-    for four in loop(0, matrix.width // 4):
-        if len(rows) < target.tile_rows:
+
+    def add_products(sums: list[list[Variable]], first: Value, ahead: int = 0) -> None:
+        """Of the four inputs that are `first + ahead` fours in."""
+        own = weights + first * step + ahead * step
+        if len(rows) == 1 and target.two_streams:
+            _fetch_in_two_streams(own)
+        elif len(rows) < target.tile_rows:
             for line in range(0, step, CACHE_LINE):
-                weights.prefetch(four * step + LOOKAHEAD + line)
-        else:
-            later.prefetch(four * (step // 4), level=2)
-        columns = [weights.load(four * step + 4 * at, 4 * lanes) for at in offsets]
-        for row, row_sums in zip(rows, sums, strict=True):
-            inputs = row.of(INT32).load(four, 1).spread(lanes).bits(INT8, 4 * lanes)
+                own.prefetch(LOOKAHEAD + line)
+        elif ahead * step // 4 % CACHE_LINE == 0:
+            (later + first * (step // 4)).prefetch(ahead * step // 4, level=2)
+        columns = [own.load(4 * at, 4 * lanes) for at in offsets]
+        for row, row_sums in zip(inputs, sums, strict=True):
+            spread = (row + first).load(ahead, 1).spread(lanes).bits(INT8, 4 * lanes)
             for total, column in zip(row_sums, columns, strict=True):
-                total.value = _dot(target, total.value, inputs, column)
-    for number, row_sums in enumerate(sums):
-        for at, total in zip(offsets, row_sums, strict=True):
-            out[number * target.panel + at] = total.value
+                total.value = _dot(target, total.value, spread, column)
+
+    places = range(0, len(rows) * target.panel, lanes)
+    if not target.sums_runs:
+        sums = [
+            [Variable(matrix.starts.load(panel * target.panel + at, lanes)) for at in offsets] for _ in rows
+        ]
+        for four in loop(0, matrix.width // 4):
+            add_products(sums, four)
+        for at, total in zip(places, chain(*sums), strict=True):
+            out[at] = total.value
+        return
+    for at in places:
+        out[at] = constant(0, lanes, INT32)
+    for block in loop(0, matrix.width, BLOCK):
+        starts = [x.starts[row].load(block // BLOCK, 1).spread(lanes).bits(INT16, 2 * lanes) for row in rows]
+        sums = [[Variable(start) for _ in offsets] for start in starts]
+        for four in loop(block // 4, minimum(block + BLOCK, matrix.width) // 4, 4):
+            for ahead in range(4):
+                add_products(sums, four, ahead)
+        for at, total in zip(places, chain(*sums), strict=True):
+            out[at] = out.load(at, lanes) + dot_pairs(total.value, constant(1, 2 * lanes, INT16))
+        out.keep_in_memory()  # the short sums need every register
+
+
+def _fetch_in_two_streams(line: Pointer) -> None:
+    """Ask for one line of the next window, from each half in turn. Two streams are read faster than one."""
+    place = line.address % WINDOW
+    number = place // CACHE_LINE
+    line.prefetch(WINDOW - place + number % 2 * (WINDOW // 2) + number // 2 * CACHE_LINE, level=2)
 
 
 def _dot(target: Target, sums: Value, inputs: Value, weights: Value) -> Value:
-    """Add four products of bytes to each lane."""
+    """Add four products of bytes to each 32-bit lane, or two to each 16-bit lane."""
     if target.name == VNNI.name:
         operands = inputs.bits(INT32, 16), weights.bits(INT32, 16)
         return call("llvm.x86.avx512.vpdpbusd.512", sums.ir.type, sums, *operands)
-    if target.name == AVX512.name:
-        pairs = call("llvm.x86.avx512.pmaddubs.w.512", vector(INT16, 32), inputs, weights)
-        return sums + call("llvm.x86.avx512.pmaddw.d.512", sums.ir.type, pairs, constant(1, 32, INT16))
-    if target.name == AVX2.name:
-        pairs = call("llvm.x86.avx2.pmadd.ub.sw", vector(INT16, 16), inputs, weights)
-        return sums + call("llvm.x86.avx2.pmadd.wd", sums.ir.type, pairs, constant(1, 16, INT16))
-    return call("llvm.aarch64.neon.sdot.v4i32.v16i8", sums.ir.type, sums, inputs, weights)
+    if target.name == ARM.name:
+        return call("llvm.aarch64.neon.sdot.v4i32.v16i8", sums.ir.type, sums, inputs, weights)
+    name = "llvm.x86.avx2.pmadd.ub.sw" if target.name == AVX2.name else "llvm.x86.avx512.pmaddubs.w.512"
+    return (sums + call(name, sums.ir.type, weights, inputs)).pinned()
+
+
+def dot_pairs(a: Value, b: Value) -> Value:
+    """The products of each two 16-bit lanes, added in 32 bits."""
+    name = "llvm.x86.avx2.pmadd.wd" if a.lanes == 16 else "llvm.x86.avx512.pmaddw.d.512"
+    return call(name, vector(INT32, a.lanes // 2), a, b)

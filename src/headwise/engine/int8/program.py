@@ -56,7 +56,8 @@ class Program:
         shared = [each for each, alone in zip(calls, by_row, strict=True) if not alone]
         matrices = [part for each in shared for part in each.arguments if isinstance(part, Packed)]
         weights = (1 + sum(part.panels.size for part in matrices)) / len(starts)  # in an average stage
-        fewest_shared = 0 if weights >= LEAST_TO_SHARE else ceil(ROWS_READ_FREE * LEAST_TO_SHARE / weights)
+        least = LEAST_TO_SHARE // (4 if target.sums_runs else 1)  # a slower product repays it sooner
+        fewest_shared = 0 if weights >= least else ceil(ROWS_READ_FREE * least / weights)
         arguments = [words(each.arguments) for each in calls]
         table = _STARTS + len(starts)  # for each call, its kernel and where its arguments are
         places = table + 2 * len(calls) + np.cumsum([0, *map(len, arguments)])

@@ -17,9 +17,10 @@ from torch import Tensor
 from headwise.engine import plain
 from headwise.engine.int8 import attention, rows
 from headwise.engine.int8.compiler import Call
-from headwise.engine.int8.matrix import Matrix, aligned
-from headwise.engine.int8.product import CACHE_LINE, Quantized, product
+from headwise.engine.int8.matrix import Matrix, Multiplier, aligned
+from headwise.engine.int8.product import CACHE_LINE, product
 from headwise.engine.int8.program import Program
+from headwise.engine.int8.sparse import sparse_product
 from headwise.engine.int8.targets import Target
 from headwise.engine.span import Span
 
@@ -137,8 +138,8 @@ class Vectors:
     def __add__(self, other: "Vectors") -> "Vectors":
         _require(self.axes == other.axes)
         out, calls = self.recording.new(*self.axes), self.recording.calls
-        just_made = calls and calls[-1].kernel is product and calls[-1].arguments[3:] == (None, other)
-        if just_made and self.offset == 0 and self is not other:
+        is_product = calls and calls[-1].kernel in (product, sparse_product)
+        if is_product and calls[-1].arguments[3:] == (None, other) and self.offset == 0 and self is not other:
             # The product adds the residual as it writes. Its plain result is never made, so must not be read.
             calls[-1] = calls[-1]._replace(arguments=(*calls[-1].arguments[:3], self, out))
             other.buffer.width = 0
@@ -146,15 +147,17 @@ class Vectors:
             self.recording.call(rows.add, self, other, out, width=self.width)
         return out
 
-    def quantized(self, matrix: Matrix) -> Quantized:
+    def quantized(self, matrix: Multiplier) -> Any:
         _require(self.axes == (matrix.inputs,))
-        quantized = Quantized(Buffer(self.width, np.int8), Buffer(2))
+        quantized = matrix.new_input(Buffer)
         self.recording.calls.append(matrix.quantize(self, quantized))
         return quantized
 
-    def linear(self, weight: Matrix, bias: Tensor | None = None, activation: str | None = None) -> "Vectors":
-        x, out = self.quantized(weight), self.recording.new(weight.outputs)
-        self.recording.call(product, x, weight.packed, weight.bias(bias), None, out, activation=activation)
+    def linear(
+        self, weight: Multiplier, bias: Tensor | None = None, activation: str | None = None
+    ) -> "Vectors":
+        x, out, biases = self.quantized(weight), self.recording.new(weight.outputs), weight.bias(bias)
+        self.recording.call(weight.kernel, x, weight.packed, biases, None, out, activation=activation)
         return out
 
     def gate(self, activation: str) -> "Vectors":

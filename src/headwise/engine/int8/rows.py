@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from headwise.engine.int8.compiler import Work
 from headwise.engine.int8.functions import ACTIVATIONS, ROUNDER, across, hadamard
 from headwise.engine.int8.language import (
     FLOAT,
     INT8,
+    INT16,
     INT32,
     Pointer,
     Rows,
@@ -15,15 +17,19 @@ from headwise.engine.int8.language import (
     Variable,
     constant,
     fma,
+    integer,
     intrinsic,
     loop,
     maximum,
     minimum,
     scratch,
+    true_lanes,
     when,
 )
-from headwise.engine.int8.product import Packed
+from headwise.engine.int8.product import BLOCK, Packed, Quantized
+from headwise.engine.int8.targets import Coding
 
+LIMIT = 127
 LARGEST_HALF = 65504.0
 
 
@@ -40,18 +46,14 @@ def quantize(
     x: Rows,
     gains: Pointer,
     mean: Pointer,
-    out: Rows,
-    terms: Rows,
+    out: Quantized,
     *,
     width: int,
-    limit: int,
-    offset: int,
-    pairs: bool = False,
+    coding: Coding,
     tries: int = 1,
 ) -> None:
-    """out = round(H(gains × x) / scale) + offset, within ±limit. A row's terms are its scale and x · mean.
+    """round(H(gains × x) / scale), as `coding` asks. A row's terms are its scale and x · mean.
 
-    With `pairs`, the sum of each even number and the next is within the limit too, before they are rounded.
     The scale is whichever of the `tries` smallest rounds with least error.
     """
     lanes, size, turned = work.target.lanes, hadamard_size(width), scratch(FLOAT, width)
@@ -62,23 +64,61 @@ def quantize(
             block = [(at, x[row].load(at, lanes)) for at in places]
             shift.value += _pairwise([value * mean.load(at, lanes) for at, value in block], Value.__add__)
             values = hadamard([value * gains.load(at, lanes) for at, value in block])
-            sums = [value + value.shuffle([lane ^ 1 for lane in range(lanes)]) for value in values if pairs]
+            sums = [_pair_sums(value) for value in values if coding.pairs]
             peak.value = maximum(peak.value, _pairwise(list(map(abs, values + sums)), maximum))
             for at, value in zip(places, values, strict=True):
                 turned[at] = value
         largest = across(peak.value, maximum)
+        if coding.length:  # rounding moves a run of 16 by at most 2
+            longest = _longest_run(turned, 1 / largest, width)
+            largest *= maximum(longest * (LIMIT / (coding.length - 2.01)), 1.0)
         if tries > 1:
-            largest = _best_range(turned, largest, lanes, width, limit, tries)
-        terms[row][0], terms[row][1], inverse = largest / limit, across(shift.value), limit / largest
-        for at in loop(0, width, 16):
-            out[row][at] = fma(turned.load(at, 16), inverse, ROUNDER + offset).bits(INT32)
+            largest = _best_range(turned, largest, lanes, width, tries)
+        out.terms[row][0], out.terms[row][1], inverse = largest / LIMIT, across(shift.value), LIMIT / largest
+        for start, places in _blocks(width):
+            codes = [fma(turned.load(at, 16), inverse, ROUNDER + coding.offset).bits(INT32) for at in places]
+            for at, each in zip(places, codes, strict=True):
+                out.codes[row][at] = each
+            if coding.pairs:
+                starts = _run_sums(codes) * -work.target.weights.offset
+                out.starts[row].of(INT16)[start // BLOCK * 2] = starts.shuffle([0, 2])
 
 
-def _best_range(row: Pointer, peak: Value, lanes: int, width: int, limit: int, tries: int) -> Value:
-    """What should round to `limit`: the row's peak, or a little more."""
+def _blocks(width: int) -> Iterator[tuple[Value, list[Value]]]:
+    """A loop over a row's blocks, giving its start and that of each 16 in it. The last may be short."""
+    for start in loop(0, width - width % BLOCK, BLOCK):
+        yield start, [start, start + 16]
+    if width % BLOCK:
+        yield integer(width - 16), [integer(width - 16)]
+
+
+def _run_sums(block: list[Value]) -> Value:
+    """Four lanes: the first two hold the sum of the even pairs, and the others that of the odd ones."""
+    total = _pairwise(block, Value.__add__)
+    while total.lanes > 4:
+        half = total.lanes // 2
+        total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+    return _pair_sums(total)
+
+
+def _longest_run(row: Pointer, scale: Value, width: int) -> Value:
+    """Its Euclidean length after scaling, which keeps the squares in range."""
+    squares = Variable(constant(0.0, 4))
+    for _, places in _blocks(width):
+        scaled = [row.load(at, 16) * scale for at in places]
+        squares.value = maximum(squares.value, _run_sums([each * each for each in scaled]))
+    return intrinsic("sqrt", across(squares.value, maximum))
+
+
+def _pair_sums(x: Value) -> Value:
+    return x + x.shuffle([lane ^ 1 for lane in range(x.lanes)])
+
+
+def _best_range(row: Pointer, peak: Value, lanes: int, width: int, tries: int) -> Value:
+    """What should round to the limit: the row's peak, or a little more."""
     best, least = Variable(peak), Variable(constant(math.inf))
     for margin in loop(0, tries):
-        step, squares = peak / (limit - margin).to(FLOAT), Variable(constant(0.0, lanes))
+        step, squares = peak / (LIMIT - margin).to(FLOAT), Variable(constant(0.0, lanes))
         inverse = 1 / step
         for at in loop(0, width, lanes):
             scaled = row.load(at, lanes) * inverse
@@ -86,7 +126,7 @@ def _best_range(row: Pointer, peak: Value, lanes: int, width: int, limit: int, t
             squares.value = fma(miss, miss, squares.value)
         error = across(squares.value, Value.__add__)
         with when(error < least.value):
-            best.value, least.value = step * limit, error
+            best.value, least.value = step * LIMIT, error
     return best.value
 
 
@@ -96,14 +136,45 @@ def _pairwise(values: list[Value], combine: Callable[[Value, Value], Value]) -> 
     return values[0]
 
 
+class Nonzeros(NamedTuple):
+    """Activations, as `nonzeros` leaves them."""
+
+    codes: Any  # [rows, K / 2] two in each int32
+    places: Any  # [rows, K] which input each is
+    totals: Any  # [rows, 2] how many pairs there are, and the sum of their codes
+    scale: Any  # [rows, 1]
+
+
+def nonzeros(work: Work, x: Rows, gains: Pointer, out: Nonzeros, *, width: int) -> None:
+    """round(gains × x / scale) in 16 bits, for each x that is not zero."""
+    lanes, kept = math.gcd(width, 64), scratch(FLOAT, width + 8)
+    for row in _own_rows(work):
+        count, source, places = Variable(integer(0)), x[row], out.places[row]
+        for start in loop(0, width, lanes):
+            for lane in true_lanes(source.of(INT32).load(start, lanes).differs(0)):  # a NaN too
+                at = start + lane
+                kept[count.value], places[count.value] = source[at] * gains[at], at
+                count.value += 1
+        kept[count.value], places[count.value] = constant(0.0, 8), 0  # fills out the last vector and pair
+        peak, size = Variable(constant(1e-30, 8)), Variable(constant(0.0, 8))
+        for at in loop(0, count.value, 8):
+            peak.value = maximum(peak.value, abs(kept.load(at, 8)))
+            size.value += abs(kept.load(at, 8))
+        # The codes' sizes add up to about 2²⁴ at most, so a sum of their products with bytes fits 32 bits.
+        scale = maximum(across(peak.value, maximum) / 32767, across(size.value) / 2**24)
+        total, inverse = Variable(constant(0, 8, INT32)), 1 / scale
+        for at in loop(0, count.value, 8):
+            codes = fma(kept.load(at, 8), inverse, ROUNDER).bits(INT32) - constant(ROUNDER).bits(INT32)
+            out.codes[row].of(INT16)[at] = codes
+            total.value += codes
+        out.totals[row][0], out.totals[row][1] = (count.value + 1) // 2, across(total.value)
+        out.scale[row][0] = scale
+
+
 def embed(work: Work, ids: Pointer, table: Packed, out: Rows, *, width: int, scale: float) -> None:
     """Rows of a quantised matrix, turned back."""
-    lanes, panel, size, codes = (
-        work.target.lanes,
-        work.target.panel,
-        hadamard_size(width),
-        scratch(INT8, width),
-    )
+    lanes, panel, offset = work.target.lanes, work.target.panel, work.target.weights.offset
+    size, codes = hadamard_size(width), scratch(INT8, width)
     for row in _own_rows(work):
         token = ids[row]
         fours = table.panels[token // panel].of(INT32) + token % panel
@@ -112,7 +183,7 @@ def embed(work: Work, ids: Pointer, table: Packed, out: Rows, *, width: int, sca
         step = table.scales[token]
         for start in loop(0, width, size):
             places = [start + lane for lane in range(0, size, lanes)]
-            values = hadamard([codes.load(at, lanes).to(FLOAT) for at in places])
+            values = hadamard([(codes.load(at, lanes) - offset).to(FLOAT) for at in places])
             for at, value in zip(places, values, strict=True):
                 out[row][at] = scale * fma(
                     value * step, table.gains.load(at, lanes), table.mean.load(at, lanes)

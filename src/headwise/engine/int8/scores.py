@@ -10,21 +10,19 @@ from torch import Tensor
 from headwise.engine.int8.compiler import Call, Work
 from headwise.engine.int8.functions import NOTHING, across, exp
 from headwise.engine.int8.language import (
-    BIT,
     FLOAT,
-    INT64,
     Pointer,
     Value,
     Variable,
-    call,
+    any_lane,
     constant,
-    fma,
     intrinsic,
-    ir,
     loop,
     maximum,
+    minimum,
     repeat_while,
     scratch,
+    true_lanes,
     when,
 )
 from headwise.engine.int8.matrix import Matrix, aligned
@@ -33,6 +31,7 @@ from headwise.engine.int8.program import Program
 
 # The vocabulary is summed in this many parts whatever the threads, so that the rounding is always the same.
 SEGMENTS = 16
+HEADROOM = 16.0  # how far a logit may pass its lane's peak before the peak is raised
 
 
 class Ranking(NamedTuple):
@@ -111,7 +110,7 @@ def score(work: Work, x: Quantized, matrix: Packed, bias: Pointer, banned: Point
                 for row, outputs in tile(work, x, matrix, bias, panel, index):
                     line = top + row
                     highest = _accumulate(out.lanes[line], outputs)
-                    with when(_lanes_above(highest, best.values[line][best.k - 1]).differs(0), likely=False):
+                    with when(any_lane(highest > best.values[line][best.k - 1]), likely=False):
                         for number, output in enumerate(outputs):
                             logits[number * lanes] = output
                         _rank_panel(best, line, logits, panel * target.panel, banned, target.panel)
@@ -137,7 +136,7 @@ def merge(work: Work, partials: Partials, out: Ranking) -> None:
                     insert(out, row, best.values[line][place], best.ids[line][place])
         log_total = intrinsic("log", total)
         for place in loop(0, out.k):
-            out.values[row][place] = out.values[row][place] - peak - log_total
+            out.values[row][place] = minimum(constant(0.0), out.values[row][place] - peak - log_total)
 
 
 def _join(peaks: Value, totals: Value) -> tuple[Value, Value]:
@@ -147,29 +146,22 @@ def _join(peaks: Value, totals: Value) -> tuple[Value, Value]:
 
 
 def _accumulate(state: Pointer, logits: list[Value]) -> Value:
-    """Online softmax in each lane, which needs no branch. Gives the highest of these logits in each."""
+    """Online softmax in each lane, which seldom rescales. Gives the highest of these logits in each."""
     lanes, highest = logits[0].lanes, logits[0]
     for each in logits[1:]:
         highest = maximum(highest, each)
     old = state.load(0, lanes)
-    peak = maximum(old, highest)
-    first, *rest = (exp(each - peak) for each in logits)
-    state[0], state[lanes] = peak, fma(state.load(lanes, lanes), exp(old - peak), sum(rest, first))
+    with when(any_lane(highest > old + HEADROOM), likely=False):
+        state[0] = new = maximum(old, highest)
+        state[lanes] = state.load(lanes, lanes) * exp(old - new)
+    state[lanes] = sum((exp(each - state.load(0, lanes)) for each in logits), state.load(lanes, lanes))
     return highest
-
-
-def _lanes_above(values: Value, threshold: Value) -> Value:
-    """One bit for each lane."""
-    return (values > threshold).bits(ir.IntType(values.lanes), 1)
 
 
 def _rank_panel(
     best: Ranking, line: Value, logits: Pointer, first: Value, banned: Pointer, size: int
 ) -> None:
-    left = Variable(_lanes_above(logits.load(0, size), best.values[line][best.k - 1]))
-    with repeat_while(lambda: left.value.differs(0)):
-        lane = call(f"llvm.cttz.i{size}", left.value.ir.type, left.value, Value(BIT(1))).to(INT64)
-        left.value &= left.value - 1
+    for lane in true_lanes(logits.load(0, size) > best.values[line][best.k - 1]):
         with when(banned[first + lane].equals(0)):
             insert(best, line, logits[lane], first + lane)
 

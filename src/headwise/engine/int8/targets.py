@@ -5,6 +5,14 @@ from typing import NamedTuple
 import torch
 
 
+class Coding(NamedTuple):
+    """The bytes of one side of a product. Each stands for a number within ±127."""
+
+    offset: int = 0  # what is added to it, on the side that the instruction takes unsigned
+    pairs: bool = False  # each even number and the next add up to within ±128
+    length: int = 0  # the greatest Euclidean length of a run, if there is one. See `product`.
+
+
 class Target(NamedTuple):
     name: str
     architecture: str  # LLVM's base processor
@@ -12,8 +20,13 @@ class Target(NamedTuple):
     lanes: int  # 32-bit numbers in a vector
     tile_rows: int  # a product's tile keeps tile_rows × tile_vectors sums in registers
     tile_vectors: int
-    weight_limit: int  # the largest magnitude that all weights may have at once
-    input_offset: int  # what is added to activations, where the instruction takes them unsigned
+    inputs: Coding
+    weights: Coding
+    two_streams: bool = False  # how a lone row fetches the weights
+
+    def for_weights(self, count: int) -> "Target":
+        """Two streams are quicker from main memory, and slower from the cache."""
+        return self._replace(two_streams=self == AVX2 and count > 32 << 20)
 
     @property
     def panel(self) -> int:
@@ -21,15 +34,17 @@ class Target(NamedTuple):
         return self.tile_vectors * self.lanes
 
     @property
-    def adds_pairs(self) -> bool:
-        """In 16 bits, where 255 × 128 is the most that fits. So only two weights' sum need be that small."""
-        return self.weight_limit < 127
+    def sums_runs(self) -> bool:
+        return self.inputs.length > 0
 
 
-VNNI = Target("AVX-512 VNNI", "x86-64-v4", ("avx512vnni",), 16, 6, 4, 127, 128)
-AVX512 = Target("AVX-512", "x86-64-v4", (), 16, 6, 4, 64, 128)
-AVX2 = Target("AVX2", "x86-64-v3", ("fma", "f16c"), 8, 4, 2, 64, 128)
-ARM = Target("Arm dot-product", "generic", ("dotprod",), 4, 4, 4, 127, 0)
+# In 16 bits: a pair's products come to at most 255 × 128, and a run's to at most 170 × 192.
+_SHORT_SUMS = Coding(pairs=True, length=170), Coding(offset=128, length=192)
+
+VNNI = Target("AVX-512 VNNI", "x86-64-v4", ("avx512vnni",), 16, 6, 4, Coding(offset=128), Coding())
+AVX512 = Target("AVX-512", "x86-64-v4", (), 16, 6, 4, *_SHORT_SUMS)
+AVX2 = Target("AVX2", "x86-64-v3", ("fma", "f16c"), 8, 6, 2, *_SHORT_SUMS)
+ARM = Target("Arm dot-product", "generic", ("dotprod",), 4, 4, 4, Coding(), Coding())
 
 
 def host_targets() -> list[Target]:

@@ -1,0 +1,42 @@
+"""Giving a model int8 weights."""
+
+from collections.abc import Container, Mapping
+
+import numpy as np
+from torch import Tensor, nn
+
+from headwise.engine.int8.matrix import Matrix
+from headwise.engine.int8.product import CACHE_LINE
+from headwise.engine.int8.sparse import PANEL, SparseMatrix
+from headwise.engine.int8.targets import Target
+from headwise.engine.layers import parameter_roles
+
+SPARSE_FROM = 2048  # inputs. The wider a trained ReLU layer is, the fewer of its units fire.
+
+
+def load_quantized(
+    model: nn.Module, weights: Mapping[str, Tensor], target: Target, after_relu: Container[nn.Module]
+) -> None:
+    """Each weight that may be is quantised. One is held in fp32 at a time."""
+    chosen, sizes = [], []
+    for name, unset, role in parameter_roles(model):
+        if role.quantizes and _fits(unset):
+            path, _, own_name = name.rpartition(".")
+            owner, (outputs, inputs) = model.get_submodule(path), unset.shape
+            # A dense product with a dot-product instruction is too quick to leave much to gain.
+            is_sparse = target.sums_runs and owner in after_relu and inputs >= SPARSE_FROM
+            kind, panel = (SparseMatrix, PANEL) if is_sparse else (Matrix, target.panel)
+            chosen.append((name, owner, own_name, kind))
+            sizes.append(-(-outputs // panel) * panel * inputs)
+    # One array for all, which NumPy puts in huge pages: a step reads every weight, and would miss the TLB.
+    space = np.empty(sum(sizes) + CACHE_LINE, np.int8)
+    places = np.split(space[-space.ctypes.data % CACHE_LINE :], np.cumsum(sizes, dtype=int))
+    for (name, owner, own_name, kind), place in zip(chosen, places, strict=False):
+        delattr(owner, own_name)
+        setattr(owner, own_name, kind(weights[name], target, place))
+    model.load_state_dict({name: weights[name].clone() for name in model.state_dict()}, assign=True)
+
+
+def _fits(weight: Tensor) -> bool:
+    """Whether the kernels can take it. The second limit keeps their sums within 32 bits."""
+    return weight.shape[1] % 16 == 0 and weight.shape[1] <= 1 << 16
