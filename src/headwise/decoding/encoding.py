@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from headwise.decoding.batching import longest_first
 from headwise.decoding.loading import load_model
 from headwise.engine.hardware import Runtime
 from headwise.engine.span import Context
@@ -32,12 +33,9 @@ class EncoderRunner:
         return self.config.picture_tokens if self.config.image_size else len(each)
 
     def batches(self, inputs: Sequence[Input]) -> Iterator[list[int]]:
-        """Their indices: longest first, in batches of similar length."""
-        waiting = sorted(range(len(inputs)), key=lambda index: self.length(inputs[index]))
-        while waiting:
-            count = max(1, BATCH_TOKENS[self.runtime.device.type] // self.length(inputs[waiting[-1]]))
-            yield waiting[-count:]
-            del waiting[-count:]
+        """Their indices."""
+        lengths = dict(enumerate(map(self.length, inputs)))
+        return longest_first(lengths, BATCH_TOKENS[self.runtime.device.type])
 
     def represent(self, batch: Sequence[Input], context: Context | None = None) -> tuple[Tensor, Tensor]:
         """The encoder's output for all the inputs end to end, [tokens, D], and each one's length.

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from torch import Tensor
 
+from headwise.decoding.batching import longest_first
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens, beam_search
 from headwise.decoding.constrained import Constraints, constrained_search
 from headwise.decoding.cuda_graphs import GraphDecoder
@@ -96,18 +97,13 @@ class Runner:
         return results
 
     def _batches(self, sources: Sources, beam: int) -> Iterator[list[int]]:
-        """Longest first, in batches of similar length."""
         if self.runtime.device.type == "cuda":
             tokens = 32768
         elif self._replays:  # the cache is then about as large as the weights, so neither's reading dominates
             tokens = max(4 * self.config.d_model, 1024)
         else:
             tokens = 8192
-        waiting = sorted(range(len(sources)), key=lambda index: len(sources[index]))
-        while waiting:
-            count = max(1, tokens // beam // (len(sources[waiting[-1]]) + 8))
-            yield waiting[-count:]
-            del waiting[-count:]
+        return longest_first({index: len(each) + 8 for index, each in enumerate(sources)}, tokens // beam)
 
     def _search_batch(
         self,

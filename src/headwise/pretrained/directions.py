@@ -56,6 +56,11 @@ class Languages:
     def targets(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(tag for route in self.routes for tag in route.targets))
 
+    def fill(self, source_lang: str | None, target_lang: str | None) -> tuple[str | None, str | None]:
+        """A side that is not given takes its only language, which then picks a table's columns."""
+        only = [tags[0] if len(tags) == 1 else None for tags in (self.sources, self.targets)]
+        return source_lang or only[0], target_lang or only[1]
+
     def __str__(self) -> str:
         return "; ".join(map(str, self.routes)) or "not stated"
 

@@ -53,9 +53,8 @@ def sample_pairs(
 ) -> Sample:
     languages, special = model.languages, model.tokens
     pairs: list[tuple[str, str | None]] = [(source, None) for source, _ in synthetic_pairs(BUILT_IN_TEXTS)]
-    if valid:  # a table's columns follow the model's direction
-        source_lang = source_lang or (languages.sources[0] if len(languages.sources) == 1 else None)
-        target_lang = target_lang or (languages.targets[0] if len(languages.targets) == 1 else None)
+    if valid:
+        source_lang, target_lang = languages.fill(source_lang, target_lang)
         corpus = open_corpus(list(valid), source_lang, target_lang, encoding)
         source_lang, target_lang = source_lang or corpus.source_lang, target_lang or corpus.target_lang
         pairs = list(islice((pair for pair in corpus.pairs() if all(map(str.strip, pair))), MOST_PAIRS))

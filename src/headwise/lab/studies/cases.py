@@ -116,9 +116,7 @@ class ModelStudy(Study):
         asked = self.source_lang, self.target_lang
         pairs: Iterable[tuple[str, str]]
         if self.data:
-            sides = stored.languages.sources, stored.languages.targets
-            own = [tags[0] if len(tags) == 1 else None for tags in sides]  # a table's columns follow these
-            corpus = open_corpus(self.data, asked[0] or own[0], asked[1] or own[1], self.encoding)
+            corpus = open_corpus(self.data, *stored.languages.fill(*asked), self.encoding)
             pairs, found = corpus.pairs(), (corpus.source_lang, corpus.target_lang)
         else:
             pairs, found = synthetic_pairs(SYNTHETIC_CASES, SYNTHETIC_SEED), ("en", "de")

@@ -1,6 +1,6 @@
 """`Parser`: sentences in, trees out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple, overload
@@ -13,6 +13,7 @@ from headwise.data.monolingual import list_files
 from headwise.data.text import utf8_size
 from headwise.data.treebank import trees_in
 from headwise.data.trees import TOP, Tree, phrases, words_of
+from headwise.decoding.batching import longest_first
 from headwise.decoding.beam import Tokens, beam_search
 from headwise.decoding.loading import load_model
 from headwise.engine.hardware import Runtime
@@ -134,7 +135,8 @@ class Parser(Predictor):
         symbols, found = self._symbols, [Parse(Tree(TOP), 0.0)] * len(sentences)
         config = replace(self._details.search, beam=beam or self._details.search.beam, min_length=0)
         tokens = Tokens([symbols.start], symbols.end, len(symbols))
-        for indices in _batches([len(words) for words in sentences], config.beam):
+        costs = {index: len(words) + 2 for index, words in enumerate(sentences) if words}
+        for indices in longest_first(costs, _BATCH_POSITIONS // config.beam):
             chosen = [sentences[index] for index in indices]
             sizes = np.array([len(words) for words in chosen])
             limits = np.array([config.max_length(size) for size in sizes])
@@ -148,12 +150,3 @@ class Parser(Predictor):
                 leaves = [Tree(symbols.tags[tag], word=word) for tag, word in zip(tags, words, strict=True)]
                 found[index] = Parse(symbols.build(best.tokens, leaves), best.score)
         return found
-
-
-def _batches(sizes: list[int], beam: int) -> Iterator[list[int]]:
-    """The sentences that have words, with those of similar length together."""
-    waiting = sorted((index for index, size in enumerate(sizes) if size), key=sizes.__getitem__)
-    while waiting:
-        count = max(1, _BATCH_POSITIONS // beam // (sizes[waiting[-1]] + 2))
-        yield waiting[-count:]
-        del waiting[-count:]

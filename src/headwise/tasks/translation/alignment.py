@@ -5,7 +5,7 @@ them follow the source differs from model to model, so each sentence weighs them
 one another, with the words' embeddings and with their spelling. Nothing is kept between sentences.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from operator import eq
 
@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 
 from headwise.data.vocabularies import Vocabulary
+from headwise.decoding.batching import longest_first
 from headwise.decoding.runner import Runner
 from headwise.decoding.stepper import PADDING, pad
 from headwise.documents.placing import Alignment
@@ -41,7 +42,9 @@ def align(searcher: Searcher, sources: list[str], targets: list[str]) -> list[Al
     encoded, decoded = [searcher.framed(row) for row in source_rows], [start + row for row in target_rows]
     lengths = {i: max(len(encoded[i]), len(decoded[i])) for i in range(len(found)) if weights[i].size}
     skipped = len(searcher.special.around_source(searcher.direction.marks)[0])
-    for batch in _batches(lengths, searcher.runner.config.max_positions):
+    limit = searcher.runner.config.max_positions
+    cells = {index: length**2 for index, length in lengths.items() if length <= limit}
+    for batch in longest_first(cells, _BATCH_CELLS):
         layers, cosines = _observe(searcher.runner, [encoded[i] for i in batch], [decoded[i] for i in batch])
         for row, i in enumerate(batch if layers else ()):
             columns = _shares(vocabulary, sources[i], found[i].source_words, source_rows[i], target=False)
@@ -57,15 +60,6 @@ def align(searcher: Searcher, sources: list[str], targets: list[str]) -> list[Al
     return [
         Alignment(each.source_words, each.target_words, w) for each, w in zip(found, weights, strict=True)
     ]
-
-
-def _batches(lengths: dict[int, int], limit: int) -> Iterator[list[int]]:
-    """Those that are within the limit, longest first, in batches of similar length."""
-    waiting = sorted((index for index in lengths if lengths[index] <= limit), key=lengths.__getitem__)
-    while waiting:
-        count = max(1, _BATCH_CELLS // lengths[waiting[-1]] ** 2)
-        yield waiting[-count:]
-        del waiting[-count:]
 
 
 @torch.inference_mode()

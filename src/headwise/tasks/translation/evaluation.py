@@ -24,10 +24,8 @@ def score_systems(
 ) -> Scores:
     """The first of `names`, against the second if there is one. A name with no translator is a file."""
     source_lang, target_lang = languages
-    for translator in translators.values():  # a table's columns follow the model's direction
-        sides = translator.source_langs, translator.target_langs
-        own = [tags[0] if len(tags) == 1 else None for tags in sides]
-        source_lang, target_lang = source_lang or own[0], target_lang or own[1]
+    for translator in translators.values():
+        source_lang, target_lang = translator._languages.fill(source_lang, target_lang)
     corpus = open_corpus(data, source_lang, target_lang, encoding)
     pairs = list(corpus.pairs())
     if skipped := corpus.skipped():
