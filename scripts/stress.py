@@ -20,8 +20,12 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 
+from torch.distributed import distributed_c10d
+
+import headwise.training.ranks
 from headwise import cli
 from headwise.tasks.translation.synthetic import synthetic_pairs
 
@@ -45,6 +49,8 @@ CLONE_NEWNET = 0x40000000
 def rank_main(arguments, environment, log, namespace):
     if namespace and ctypes.CDLL(None).setns(os.open(f"/run/netns/{namespace}", os.O_RDONLY), CLONE_NEWNET):
         sys.exit(f"Cannot enter {namespace}.")
+    if namespace:  # a rank with nothing in flight at the cut hears nothing from TCP, and waits these out
+        distributed_c10d.default_pg_timeout = headwise.training.ranks.MOST_SILENCE = timedelta(seconds=30)
     os.environ.update(environment)
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
     sys.argv = ["headwise", *arguments]
@@ -73,6 +79,8 @@ class Job:
         for process in self.processes:
             process.join(seconds)
         codes = [process.exitcode for process in self.processes]
+        for process in self.processes:  # or one that hangs would keep this script from ending
+            process.kill()
         require(None not in codes, f"A rank hangs.\n{self.said()}")
         require("Traceback" not in self.said(), self.said())
         return codes

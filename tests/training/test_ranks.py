@@ -16,22 +16,27 @@ import headwise
 # activation keeps it from switching a ReLU on in one run only.
 EXACT = {"steps": 4, "dropout": 0.0, "adam_eps": 1e-5, "activation": "silu", "micro_batch_tokens": 60}
 
+SLOW_THEN_SILENT = """
+import datetime, sys, time, torch
+from headwise.training import ranks
+
+ranks.MOST_SILENCE = datetime.timedelta(seconds=3)
+with ranks.Ranks(torch.device("cpu")) as group:
+    print(group.lead(lambda: time.sleep(4) or "The work was done."), file=sys.stderr)
+    time.sleep(200 * group.leads)
+    group.lead(lambda: None)
+"""
+
 
 def torchrun(corpus, out, settings):
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+    flags += ["--device=cpu", "--precision=fp32", "--threads=1"]
+    return launch("-m", "headwise", "train", *corpus, "--out", out, *flags)
+
+
+def launch(*command):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [
-        "-m",
-        "headwise",
-        "train",
-        *corpus,
-        "--out",
-        out,
-        "--device=cpu",
-        "--precision=fp32",
-        "--threads=1",
-    ]
-    command += [f"--set={key}={value}" for key, value in settings.items()]
     environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
     return subprocess.Popen(
         [*launcher, *loopback, *command], stderr=subprocess.PIPE, text=True, env=environment
@@ -106,3 +111,9 @@ def test_an_encoder_trains_on_two_ranks_as_on_one(corpus, tmp_path, task):
     assert_close(
         *(load_file(tmp_path / name / "model.safetensors") for name in ("two", "one")), atol=1e-4, rtol=0
     )
+
+
+def test_a_rank_waits_for_a_leader_at_work_but_not_for_a_silent_one(tmp_path):
+    (script := tmp_path / "job.py").write_text(SLOW_THEN_SILENT, encoding="utf-8")
+    _, report = launch(script).communicate(timeout=150)
+    assert report.count("The work was done.") == 2 and "cannot be reached" in report

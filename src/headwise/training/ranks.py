@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -13,6 +15,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from headwise.errors import HeadwiseError
+
+MOST_SILENCE = timedelta(minutes=30)  # PyTorch's own, for gradients on a CPU
 
 
 class Ranks:
@@ -25,8 +29,7 @@ class Ranks:
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         if self.count > 1:
             self.rank = dist.get_rank()
-            # Decisions travel apart from gradients, and may wait while the leader reads a huge corpus.
-            self._control = dist.new_group(backend="gloo", timeout=timedelta(days=1))
+            self._control = dist.new_group(backend="gloo", timeout=MOST_SILENCE)  # apart from gradients
 
     def __enter__(self) -> "Ranks":
         return self
@@ -52,17 +55,36 @@ class Ranks:
             return work()
         message = b""
         if self.leads:
-            try:
-                message = json.dumps({"result": work()}).encode()
-            except (HeadwiseError, OSError) as error:
-                message = json.dumps({"error": str(error)}).encode()
-        (size,) = self.sum(len(message))
+            with self._signs_of_life():
+                try:
+                    message = json.dumps({"result": work()}).encode()
+                except (HeadwiseError, OSError) as error:
+                    message = json.dumps({"error": str(error)}).encode()
+        while not (size := self.sum(len(message))[0]):
+            pass  # the leader is still at work
         buffer = torch.frombuffer(bytearray(message or int(size)), dtype=torch.uint8)
         dist.broadcast(buffer, 0, self._control)
         outcome = json.loads(buffer.numpy().tobytes())
         if "error" in outcome:
             raise HeadwiseError(outcome["error"])
         return outcome["result"]
+
+    @contextmanager
+    def _signs_of_life(self) -> Iterator[None]:
+        """Reading a huge corpus may take hours, and the other ranks must tell that from a cut link."""
+        done = threading.Event()
+
+        def beat() -> None:
+            while not done.wait(MOST_SILENCE.total_seconds() / 30):
+                self.sum(0)
+
+        with ThreadPoolExecutor(1) as pool:
+            beating = pool.submit(beat)
+            try:
+                yield
+            finally:
+                done.set()
+        beating.result()
 
     def sum(self, *values: float) -> list[float]:
         if self.count == 1:
