@@ -229,6 +229,7 @@ def test_costs_match_what_is_measured(monkeypatch):
         ({"heads": 5}, "5 heads do not divide d_model 24"),
         ({"encoder_mixer": "running-sum"}, "no bidirectional form"),
         ({"cross_mixer": "multihead"}, "Did you mean 'multi-head'"),
+        ({"decoder_layers": 10**8}, "decoder_layers must be at most 1,000"),
         ({"dropout": 1.0}, "dropout must be at least 0 and below 1"),
     ],
 )

@@ -112,6 +112,10 @@ def test_what_has_no_letters_is_copied(run, text):
         ("Call open_file() on notes.txt in C:\\Users\\me", "Call X1 on X2 in X3"),
         ("Tom &amp; Jerry like <code>a &lt; b</code>", "Tom & Jerry like X1"),
         ("See [the guide](a_b.md) and **save** it", "See the guide and save it"),
+        ("See the \x1b[1;31mred guide\x1b[0m and \\e[1msave\\e[m it", "See the red guide and save it"),
+        ("Use \x1b[1m--no-copy\x1b[0m or \\033[1m$HOME\\033[m now", "Use X1 or X2 now"),
+        ("Go to \x1b[4mhttps://example.org/a\x1b[0m now", "Go to X1 now"),
+        ("Not \\033[01;31m\\033[Kone\\033[m\\033[K word", "Not one word"),
         (
             'Press the <b>red</b> <a href="/x?a=1&amp;b=2"><i>stop</i> button</a>.',
             "Press the red stop button.",
@@ -392,7 +396,7 @@ def test_placeholders_survive_a_model_that_has_learnt_nothing(corpus, toy, tmp_p
 
 
 @pytest.mark.parametrize(
-    "piece", ["{", "<a ", "%", "{{", "[a](", "a.", "a_", "**a ", "<b>", "{n, plural, other {", "é"]
+    "piece", ["{", "<a ", "%", "{{", "[a](", "a.", "a_", "**a ", "<b>", "{n, plural, other {", "é", "a:", "`"]
 )
 def test_a_long_run_of_syntax_is_neither_an_error_nor_lost(run, piece):
     source = piece * 3000

@@ -21,6 +21,9 @@ _ATTRIBUTES = rf"""(?:"[^"{MARKS}]{{0,2000}}"|'[^'{MARKS}]{{0,2000}}'|[^<>{MARKS
 _BRACES = ""
 for _ in range(4):  # as deep as they may nest
     _BRACES = rf"\{{(?:[^{{}}\n{MARKS}]++{_BRACES and '|' + _BRACES})*+\}}"
+_ESCAPE = r"(?:\x1b|\\(?:033|e|x1[bB]|u001[bB]))\["  # a terminal's, or as source code spells it
+_TERMINAL = rf"{_ESCAPE}[\d;?]{{0,40}}[A-Za-z]"  # its last letter is no part of the next word
+_RESET = "(?:00?|2[2-9]|[34]9)?m"
 
 # A program would break if one of these were lost. Every repeat is bounded, so that time stays linear.
 _SYNTAX = rf"""
@@ -33,28 +36,32 @@ _SYNTAX = rf"""
   | (?P<variable> %(?:[A-Z][A-Z_\d]+|[a-z][a-z_]{{2,}})%(?![\w(%]) | (?P<printf>PRINTF)
         | (?<!\d)%L?[1-9]\d?(?![\d$])
         | [$%\#]?(?P<braces>{_BRACES})
-        | <%{_IN}{{0,500}}?%> | \$t?\([\w.:]+\) | (?<!\w)\$[A-Za-z_][A-Za-z_\d]*\$? )
+        | <%{_IN}{{0,500}}?%> | \$t?\([\w.:]+\)
+        | (?=\$)(?:(?<!\w)|(?<={_TERMINAL}))\$[A-Za-z_][A-Za-z_\d]*\$? )
 """
 _NOT_IN_ADDRESS = rf"""\s<>"“”«»`{MARKS}\p{{Han}}\p{{Hiragana}}\p{{Katakana}}、。，"""
-_ADDRESS_END = rf"""(?:[^{_NOT_IN_ADDRESS}()]|\([^\s()]{{0,99}}\))+(?<![.,;:!?'’*\]])"""
+_ADDRESS_END = rf"""(?:(?!{_ESCAPE})[^{_NOT_IN_ADDRESS}()]|\([^\s()]{{0,99}}\))+(?<![.,;:!?'’*\]])"""
 _EMOJI = r"(?=[\p{Emoji_Presentation}\p{Regional_Indicator}]|.\uFE0F|\p{Extended_Pictographic}\p{EMod})\X"
 _OTHERS = rf"""
   | (?P<entity> &(?:[A-Za-z][A-Za-z\d]{{1,30}}|\#\d{{1,7}}|\#[xX][\dA-Fa-f]{{1,6}}); )
   | (?P<opens_light> !?\[(?=[^\[\]\n]{{1,300}}\]\([^\s(){MARKS}]{{1,999}}\)) | (?<![\w*])\*\*(?=[^\s*])
-        | \[(?P<tag>b|i|u|url|color)(?:=[^\]\s{MARKS}]{{1,999}})?\] )  # Markdown and BBCode
-  | (?P<closes_light> \]\([^\s(){MARKS}]{{1,999}}\) | \[/(?P<tag>b|i|u|url|color)\] | (?<=[^\s*])\*\*(?!\*))
-  | (?P<code> `+[^`\n{MARKS}]{{1,500}}`+ | \\u[\dA-Fa-f]{{4}} | [{MARKS}](*SKIP)(*FAIL)
-        | (?<![\w.+/@-])(?:
+        | \[(?P<tag>b|i|u|url|color)(?:=[^\]\s{MARKS}]{{1,999}})?\]
+        | {_ESCAPE}(?!{_RESET})[\d;]{{1,40}}m )  # Markdown, BBCode and a terminal's colours
+  | (?P<closes_light> \]\([^\s(){MARKS}]{{1,999}}\) | \[/(?P<tag>b|i|u|url|color)\] | (?<=[^\s*])\*\*(?!\*)
+        | {_ESCAPE}{_RESET} )
+  | (?P<terminal> {_TERMINAL} )
+  | (?P<code> `{{1,20}}+[^`\n{MARKS}]{{1,500}}`+ | \\u[\dA-Fa-f]{{4}} | [{MARKS}](*SKIP)(*FAIL)
+        | (?:(?<![\w.+/@-])|(?<={_TERMINAL}))(?:
             (?:[a-z][a-z+]{{1,15}}://|www\.|mailto:|[A-Z]:\\|(?:~|\.\.?)?/(?=[\w.-]+[/.]\w)){_ADDRESS_END}
           | (?a: [\w.+-]{{1,64}}@[\w-]+(?:\.[\w-]+)+ | @\w{{2,}} | \#[A-Za-z]\w+ | --[a-z][\w-]+ | -[A-Za-z]
                | [\w-]{{2,}}+(?:\.[\w-]+)*\.[a-z][a-z\d]{{1,5}}\b (?:/{_ADDRESS_END}|\(\))?  # file, host
-               | [\w.:]++\(\) | _*[A-Za-z\d]++_+[A-Za-z\d]\w*
-               | (?=[YMDHS/:.-]*?(?:YY|MM))[YMDHS]{{2,4}}(?:[-/:.][YMDHS]{{2,4}})+  # a date's pattern
+               | [\w.:]{{1,100}}+\(\) | _*[A-Za-z\d]++_+[A-Za-z\d]\w*
+               | (?=[YMDHS/:.-]{{0,20}}?(?:YY|MM))[YMDHS]{{2,4}}(?:[-/:.][YMDHS]{{2,4}})+  # a date's pattern
                | (?=[a-f-]*+\d)(?=[\d-]*+[a-f])[\da-f-]{{12,}} | [\w+/=]{{50,}} )(?!\w)) )
   | (?P<emoji> (?:{_EMOJI})+ )
   | (?P<wrap> (?<=[\w,])[ ]?\r?\n[ \t]*+(?=\p{{Ll}})(?![^\n]{{1,60}}?(?:[ ][ ]|\t)) )  # and no table
-  | (?P<layout> (?:(?<![ ])[ ]*+(?:[\p{{Cc}}\u2028\u2029]|(?<!\\)\\[nrt])[ ]*+)++(?&bullet)? | [ ]{{3,}}
-        | ^[ ]*(?P<bullet>[-*+•–—>\#]{{1,6}}[ ]+) )
+  | (?P<layout> (?:(?<![ ])[ ]*+(?!{_TERMINAL})(?:[\p{{Cc}}\u2028\u2029]|(?<!\\)\\[nrt])[ ]*+)++
+        (?&bullet)? | [ ]{{3,}} | ^[ ]*(?P<bullet>[-*+•–—>\#]{{1,6}}[ ]+) )
 """
 # Most sentences match this, and need no more looking at.
 _PLAIN = regex.compile(
@@ -159,6 +166,7 @@ def syntax_in(text: str, printf: bool = False) -> list[str]:
 _ROLES = {
     "control": "break",
     "layout": "break",
+    "terminal": "point",
     "verbatim": "word",
     "code": "word",
     "emoji": "point",

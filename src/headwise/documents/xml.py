@@ -4,10 +4,10 @@ A file states its own encoding, as XML requires. A DOCTYPE is allowed, but its D
 """
 
 import codecs
-import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, TypeAlias
 
+import regex  # in early Python 3.11, `re` gets possessive groups wrong
 from lxml import etree
 
 from headwise.errors import HeadwiseError
@@ -15,10 +15,10 @@ from headwise.errors import HeadwiseError
 Element: TypeAlias = etree._Element
 
 XML = "{http://www.w3.org/XML/1998/namespace}"  # the prefix of xml:lang and xml:space
-ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # even as &#...;
+ILLEGAL = regex.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # even as &#...;
 
 _SAFELY: dict[str, Any] = {"resolve_entities": False, "no_network": True, "load_dtd": False, "recover": False}
-_PROLOG = re.compile(r"""(?:[^<"']+|<!--.*?-->|<\?.*?\?>|<!|"[^"]*"|'[^']*')*+""", re.DOTALL)
+_PROLOG = regex.compile(r"""(?:[^<"']+|<!--.*?-->|<\?.*?\?>|<!|"[^"]*"|'[^']*')*+""", regex.DOTALL)
 _WIDE = {
     **dict.fromkeys([codecs.BOM_UTF16_LE, b"<\0"], "utf-16-le"),
     **dict.fromkeys([codecs.BOM_UTF16_BE, b"\0<"], "utf-16-be"),
@@ -101,7 +101,7 @@ def _refuse_entities(element: Element, name: str) -> None:
 
 
 def _malformed(error: etree.XMLSyntaxError, name: str) -> HeadwiseError:
-    cause = re.sub(r",? line \d+, column \d+$", "", error.msg or "it is empty").strip().rstrip(".")
+    cause = regex.sub(r",? line \d+, column \d+$", "", error.msg or "it is empty").strip().rstrip(".")
     return HeadwiseError(
         f"{name}, line {error.lineno or 1}, is not well-formed XML: {cause}. Mend it, or export it again."
     )

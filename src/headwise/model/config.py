@@ -67,8 +67,9 @@ class ModelConfig:
         require_positive(self, "image_size", "patch_size")
         require_not_negative(self, "encoder_layers", "decoder_layers", "labels")
         require_fraction(self, "dropout", "embedding_dropout", "attention_dropout")
-        if self.vocab_size > 2**24:
-            raise HeadwiseError(f"Setting vocab_size must be at most {2**24:,}, not {self.vocab_size:,}.")
+        for name, most in ("vocab_size", 2**24), ("encoder_layers", 1000), ("decoder_layers", 1000):
+            if (value := getattr(self, name)) > most:
+                raise HeadwiseError(f"Setting {name} must be at most {most:,}, not {value:,}.")
         if self.d_model % self.heads and not (self.d_k and self.d_v):
             raise HeadwiseError(
                 f"{self.heads} heads do not divide d_model {self.d_model}. Change one, or set d_k and d_v."

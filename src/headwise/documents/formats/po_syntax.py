@@ -3,21 +3,22 @@
 polib and Babel write a file afresh, and so lose escapes such as \\a, some comments and the line wrapping.
 """
 
-import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import regex  # in early Python 3.11, `re` gets possessive groups wrong
+
 from headwise.documents.formats.editing import Edit, Original
 
 _STRING = r'"((?:[^"\\\n]++|\\.|\\\r\n|\\\n)*+)"'
-_TOKEN = re.compile(
+_TOKEN = regex.compile(
     r"(?P<comment>#[^\n]*)"
     rf"|(?P<keyword>msgctxt|msgid_plural|msgid|msgstr(?:\s*\[\s*\d{{1,2}}\s*\])?)(?P<strings>(?:\s*{_STRING})++)"
     r"|\S"
 )
-_ESCAPE = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{1,2})+)|\\(\r\n|.)", re.DOTALL)
+_ESCAPE = regex.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{1,2})+)|\\(\r\n|.)", regex.DOTALL)
 _MEANINGS = dict(zip('abfnrtv"\\', '\a\b\f\n\r\t\v"\\', strict=True))
 # gettext ends a string at NUL, and keeps EOT for itself.
 _SPELLINGS = str.maketrans(
@@ -36,7 +37,7 @@ class Field(NamedTuple):
 class Entry:
     fields: dict[str, Field] = field(default_factory=dict)  # by keyword: "msgid", "msgstr[0]"
     flags: list[str] = field(default_factory=list)
-    flags_line: re.Match[str] | None = None
+    flags_line: regex.Match[str] | None = None
     after_comments: int | None = None  # where a line of flags belongs
 
     @property
@@ -106,7 +107,7 @@ def entries_of(original: Original, charset: str) -> list[Entry]:
 
 def written(keyword: str, value: str) -> str:
     """Wrapped much as gettext's own tools do."""
-    lines = [line.translate(_SPELLINGS) for line in re.findall(r"[^\n]*\n|[^\n]+", value)] or [""]
+    lines = [line.translate(_SPELLINGS) for line in regex.findall(r"[^\n]*\n|[^\n]+", value)] or [""]
     if len(lines) == 1 and len(keyword) + len(lines[0]) + 3 <= _WIDTH:
         return f'{keyword} "{lines[0]}"'
     wrapper = textwrap.TextWrapper(
@@ -118,7 +119,7 @@ def written(keyword: str, value: str) -> str:
 def in_utf8(text: str, charset: str) -> bytes:
     """An escape such as \\326 spells a byte of the old charset, so it becomes the character that it meant."""
 
-    def respelled(escape: re.Match[str]) -> str:
+    def respelled(escape: regex.Match[str]) -> str:
         try:
             return _bytes(escape[1]).decode(charset).translate(_SPELLINGS) if escape[1] else escape[0]
         except ValueError:  # in a comment
@@ -144,14 +145,14 @@ def _flags_in(comment: str) -> list[str]:
     return [flag.strip() for flag in comment[2:].split(",") if flag.strip()]
 
 
-def _value(token: re.Match[str], original: Original, charset: str) -> str:
-    def meaning(escape: re.Match[str]) -> str:
+def _value(token: regex.Match[str], original: Original, charset: str) -> str:
+    def meaning(escape: regex.Match[str]) -> str:
         if not escape[1]:
             return "" if escape[2].endswith("\n") else _MEANINGS[escape[2]]
         return _bytes(escape[1]).decode(charset)
 
     try:
-        return "".join(_ESCAPE.sub(meaning, string) for string in re.findall(_STRING, token["strings"]))
+        return "".join(_ESCAPE.sub(meaning, string) for string in regex.findall(_STRING, token["strings"]))
     except (LookupError, ValueError) as error:
         raise original.fault(
             token.start(), "has an escape that means nothing in a PO file. Write a backslash as \\\\."

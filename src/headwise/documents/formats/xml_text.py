@@ -3,11 +3,12 @@
 With no schema to go by, an element is inline if there is text beside it, and otherwise holds a unit.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape, unescape
 from itertools import pairwise
+
+import regex  # in early Python 3.11, `re` gets possessive groups wrong
 
 from headwise.documents.inline import Inline, Tag, inline, prose, spelled
 from headwise.documents.units import Reading, Unit
@@ -15,14 +16,14 @@ from headwise.documents.xml import legal
 from headwise.errors import HeadwiseError
 
 MAX_DEPTH = 200
-_MARKUP = re.compile(
+_MARKUP = regex.compile(
     r"""\A\ufeff|<!--.*?(?:-->|\Z)|<!\[CDATA\[(?P<characters>.*?)(?:\]\]>|\Z)"""
     r"""|<!DOCTYPE[^<>\[]*+\[.*?(?:\]\s*+>|\Z)|<[?!][^<>]*+>"""
     r"""|<(?P<closes>/)?(?P<name>[^\W\d][\w:.-]*+|:)(?:[^<>"']|"[^<"]*+"|'[^<']*+')*+>""",
-    re.DOTALL,
+    regex.DOTALL,
 )
-_REFERENCE = re.compile(r"(&#?\w{1,32};)")
-_WRAP = re.compile(r"(?<=[^\s.!?…。！？])([ \t]*+\r?\n[ \t]*+)(?=\S)")
+_REFERENCE = regex.compile(r"(&#?\w{1,32};)")
+_WRAP = regex.compile(r"(?<=[^\s.!?…。！？])([ \t]*+\r?\n[ \t]*+)(?=\S)")
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,10 @@ class _Statistics:
     def __init__(self, metric: BLEU | CHRF, hypotheses: Sequence[str], references: Sequence[str]) -> None:
         self.metric = metric
         # sacreBLEU's own significance tests use these two methods; it has no public ones for counts.
-        self.counts = np.array(metric._extract_corpus_statistics(hypotheses, [references]), dtype=float)
+        # It holds every n-gram of the references that it is given, so it gets a few at a time.
+        parts = (slice(start, start + 500) for start in range(0, len(references), 500))
+        counts = [metric._extract_corpus_statistics(hypotheses[part], [references[part]]) for part in parts]
+        self.counts = np.concatenate(counts, dtype=float)
         self.total = self.counts.sum(axis=0)
         self.score = self._score(self.total)
         self.signature = str(metric.get_signature())
