@@ -30,10 +30,10 @@ class MaskedModel(Encoder):
     """What `headwise.load` and `headwise.train` give for a masked language model. Threads may share one."""
 
     @overload
-    def fill(self, texts: str, *, top: int = 5) -> Filled: ...  # type: ignore[overload-overlap]
+    def fill(self, texts: str, *, top: int = 1) -> Filled: ...  # type: ignore[overload-overlap]
     @overload
-    def fill(self, texts: Iterable[str], *, top: int = 5) -> list[Filled]: ...
-    def fill(self, texts: str | Iterable[str], *, top: int = 5) -> Filled | list[Filled]:
+    def fill(self, texts: Iterable[str], *, top: int = 1) -> list[Filled]: ...
+    def fill(self, texts: str | Iterable[str], *, top: int = 1) -> Filled | list[Filled]:
         """Put one token in the place of each [MASK] or <mask>. A text's masks are all filled at once."""
         results = list(self._fill(each_of(texts), None, top))
         return results[0] if is_one(texts) else results
