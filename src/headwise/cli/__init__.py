@@ -94,6 +94,9 @@ def _headwise(
 
 
 def main() -> None:
+    # OpenMP reads this as PyTorch loads. By default an idle thread spins for milliseconds, and if another
+    # program has one of the cores, the thread that it waits for cannot run meanwhile.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")  # type: ignore[union-attr]
     try:
         try:
