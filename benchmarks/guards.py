@@ -3,6 +3,7 @@
 python benchmarks/guards.py [--year 2013] [--every 10]
 
 The guards were tuned on newstest2013. The bare model and the guarded one take turns on the same chunks.
+A shared machine drifts by more than the guards cost, so each chunk's time is the median of several rounds.
 """
 
 import argparse
@@ -28,6 +29,7 @@ def main() -> None:
     parser.add_argument(
         "--threads", type=int, help="with 1, time is CPU time, which other work does not disturb"
     )
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--show", action="store_true", help="print what was flagged or changed")
     args = parser.parse_args()
     sources, references = (
@@ -40,11 +42,16 @@ def main() -> None:
 
     results: dict[bool, list[headwise.Translation]] = {True: [], False: []}
     seconds = dict.fromkeys(results, 0.0)
-    for turn, start in enumerate(range(0, len(sources), CHUNK)):
-        for raw in (True, False) if turn % 2 else (False, True):
-            began = clock()
-            results[raw] += translator.translate(sources[start : start + CHUNK], target_lang="de", raw=raw)
-            seconds[raw] += clock() - began
+    for start in range(0, len(sources), CHUNK):
+        found, times = {}, {True: [], False: []}
+        for turn in range(args.rounds):
+            for raw in (True, False) if turn % 2 else (False, True):
+                began = clock()
+                found[raw] = translator.translate(sources[start : start + CHUNK], target_lang="de", raw=raw)
+                times[raw].append(clock() - began)
+        for raw in results:
+            results[raw] += found[raw]
+            seconds[raw] += np.median(times[raw])
 
     def scores(raw: bool, lines: list[int]) -> str:
         texts, wanted = [results[raw][line].text for line in lines], [[references[line] for line in lines]]
