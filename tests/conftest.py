@@ -8,7 +8,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import headwise
-from headwise import ModelConfig, plugins
+from headwise import ModelConfig, plugins, registry
 from headwise.cli import main
 from headwise.data.tokenizer_vocabulary import TokenizerVocabulary
 from headwise.model.transformer import Transformer
@@ -93,6 +93,25 @@ def random_lm():
         tokens=SpecialTokens(start=(), eos=0, pad=0, banned=tuple(range(95, 257))),  # it writes ASCII
         chat=ChatTemplate(text=CHAT_TEMPLATE, tokens={"eos_token": "<end>"}),
     )
+
+
+@pytest.fixture
+def forget(tmp_path, monkeypatch):
+    """Works in an empty folder, and gives a function that forgets all plug-ins, as a new process would."""
+    registry.entries()  # so that none is first imported into the copy
+    usual = dict(registry._ENTRIES)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def forget():
+        monkeypatch.setattr(registry, "_ENTRIES", dict(usual))
+        for name, module in list(sys.modules.items()):
+            if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+                del sys.modules[name]
+
+    forget()
+    yield forget
+    forget()
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 import command_reference
+import pytest
 
+import headwise
 from headwise.schema import field_names
 from headwise.tasks.settings import SECTIONS, gather
 
@@ -23,6 +25,24 @@ def test_the_translation_example(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(example("translation.md"), {})
     assert len(capsys.readouterr().out.splitlines()) == 3
+
+
+@pytest.mark.parametrize("page", ["training.md", "language-models.md", "classification.md"])
+def test_a_training_example_runs_on_a_toy_budget(page, corpus, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for source, name in zip([*corpus, corpus[0]], ["train.en", "train.de", "plays.txt"], strict=True):
+        shutil.copy(source, name)
+    rows = (f'"{text}",{"dog" in text}\n' for text in corpus[0].read_text(encoding="utf-8").splitlines())
+    Path("reviews.csv").write_text("text,label\n" + "".join(rows), encoding="utf-8")
+    train, shape = headwise.train, {key: toy[key] for key in ("d_model", "d_ff", "heads", "batch_tokens")}
+
+    def briefly(*arguments, settings=None, **options):
+        options |= {"minutes": None, "steps": 2, "settings": shape | (settings or {})}
+        return train(*arguments, **options)
+
+    monkeypatch.setattr(headwise, "train", briefly)
+    exec(example(page), names := {})
+    assert type(headwise.load("model")) in map(type, names.values())
 
 
 def test_every_setting_is_documented(tmp_path):

@@ -34,25 +34,6 @@ class Unbuildable(Leaky):
 """
 
 
-@pytest.fixture
-def forget(tmp_path, monkeypatch):
-    """Works in an empty folder, and gives a function that forgets all plug-ins, as a new process would."""
-    registry.entries()  # so that none is first imported into the copy
-    usual = dict(registry._ENTRIES)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def forget():
-        monkeypatch.setattr(registry, "_ENTRIES", dict(usual))
-        for name, module in list(sys.modules.items()):
-            if str(vars(module).get("__file__")).startswith(str(tmp_path)):
-                del sys.modules[name]
-
-    forget()
-    yield forget
-    forget()
-
-
 def flags(settings):
     return [f"--set={key}={value}" for key, value in settings.items()]
 
