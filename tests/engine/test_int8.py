@@ -141,8 +141,9 @@ def test_fused_activations_and_residuals_match_separate_ones(target, activation)
 
 @pytest.mark.parametrize("width", [16, 48, 2048, 65536])
 def test_a_sparse_product_loses_nothing_but_its_inputs_rounding(avx2, width):
-    weight = torch.randn(70, width).sign()  # so every code is ±127, and stands for its weight exactly
+    weight = torch.randn(35, width).sign()
     weight[:4] = torch.tensor([1, 1, -1, -1])[:, None]
+    weight = torch.cat([weight, -weight])  # with no mean, every code is ±127 and is its weight exactly
     sparse = torch.randn(9, width) * (torch.rand(9, width) < 0.3)
     lone = torch.eye(2, width).roll(-1, 1)  # the last input, and the first
     x = torch.cat([sparse, 1e20 * sparse, 1e-20 * sparse, lone, torch.ones(1, width), -torch.ones(1, width)])
@@ -189,8 +190,11 @@ def test_a_result_that_was_fused_away_cannot_be_read(target):
         recording.finish()
 
 
+@pytest.mark.parametrize("kind", [Matrix, SparseMatrix])
 @pytest.mark.parametrize("outlier", ["input channel", "weight column", "weight row", "shared offset"])
-def test_a_hundredfold_outlier_costs_the_rest_little(target, outlier):
+def test_a_hundredfold_outlier_costs_the_rest_little(target, outlier, kind):
+    if kind is SparseMatrix and not target.sums_runs:
+        pytest.skip("this target has no sparse product")
     x, weight = torch.randn(20, 96), torch.randn(70, 96)
     if outlier == "input channel":  # which the weights undo, so the small channels still matter
         x[:, 3], weight[:, 3] = 100 * x[:, 3], weight[:, 3] / 100
@@ -200,8 +204,9 @@ def test_a_hundredfold_outlier_costs_the_rest_little(target, outlier):
         weight[0] *= 100
     else:
         weight += 100 * torch.randn(96)
-    found, wanted = engine.linear(x, Matrix(weight, target))[:, 1:], (x @ weight.T)[:, 1:]
+    found, wanted = engine.linear(x, kind(weight, target))[:, 1:], (x @ weight.T)[:, 1:]
     assert error(found - found.mean(1, True), wanted - wanted.mean(1, True)) < 0.025
+    assert error(found, wanted) < 0.025
 
 
 @pytest.mark.parametrize(

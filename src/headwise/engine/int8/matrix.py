@@ -117,11 +117,15 @@ class Matrix(Multiplier):
         return torch.from_numpy(out).view(*ids.shape, self.inputs)
 
 
-def _mean_and_gains(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def mean_row(weight: np.ndarray) -> np.ndarray:
     squares = np.einsum("nk,nk->n", weight, weight)
     typical = np.sort(squares)[len(squares) // 2] + np.float32(1e-30)
     votes = typical / np.maximum(squares, typical)  # so that no huge row becomes everyone's mean
-    mean = np.einsum("n,nk->k", votes / votes.sum(), weight)
+    return np.einsum("n,nk->k", votes / votes.sum(), weight)
+
+
+def _mean_and_gains(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = mean_row(weight)
     power, step = np.zeros_like(mean), max(1, CHUNK_NUMBERS // len(mean))
     for start in range(0, len(weight), step):  # each column's mean square, with all rows at one size
         chunk = weight[start : start + step] - mean

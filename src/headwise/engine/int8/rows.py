@@ -142,19 +142,20 @@ class Nonzeros(NamedTuple):
     codes: Any  # [rows, K / 2] two in each int32
     places: Any  # [rows, K] which input each is
     totals: Any  # [rows, 2] how many pairs there are, and the sum of their codes
-    scale: Any  # [rows, 1]
+    terms: Any  # [rows, 2] the scale, and x · mean
 
 
-def nonzeros(work: Work, x: Rows, gains: Pointer, out: Nonzeros, *, width: int) -> None:
+def nonzeros(work: Work, x: Rows, gains: Pointer, mean: Pointer, out: Nonzeros, *, width: int) -> None:
     """round(gains × x / scale) in 16 bits, for each x that is not zero."""
     lanes, kept = math.gcd(width, 64), scratch(FLOAT, width + 8)
     for row in _own_rows(work):
         count, source, places = Variable(integer(0)), x[row], out.places[row]
+        shift = Variable(constant(0.0))
         for start in loop(0, width, lanes):
             for lane in true_lanes(source.of(INT32).load(start, lanes).differs(0)):  # a NaN too
                 at = start + lane
                 kept[count.value], places[count.value] = source[at] * gains[at], at
-                count.value += 1
+                count.value, shift.value = count.value + 1, fma(source[at], mean[at], shift.value)
         kept[count.value], places[count.value] = constant(0.0, 8), 0  # fills out the last vector and pair
         peak, size = Variable(constant(1e-30, 8)), Variable(constant(0.0, 8))
         for at in loop(0, count.value, 8):
@@ -168,7 +169,7 @@ def nonzeros(work: Work, x: Rows, gains: Pointer, out: Nonzeros, *, width: int) 
             out.codes[row].of(INT16)[at] = codes
             total.value += codes
         out.totals[row][0], out.totals[row][1] = (count.value + 1) // 2, across(total.value)
-        out.scale[row][0] = scale
+        out.terms[row][0], out.terms[row][1] = scale, shift.value
 
 
 def embed(work: Work, ids: Pointer, table: Packed, out: Rows, *, width: int, scale: float) -> None:

@@ -1,7 +1,7 @@
 """A product for inputs that are mostly zero, as they are after a ReLU. It reads no weight of a zero.
 
 Turning the inputs, as `matrix` does, would fill in their zeros. So they keep 16 bits instead, and the weights
-have a scale for each input as well as for each output. It needs AVX2.
+less their mean row have a scale for each input as well as for each output. It needs AVX2.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ from headwise.engine.int8.language import (
     fma,
     loop,
 )
-from headwise.engine.int8.matrix import Allocate, Multiplier, aligned
+from headwise.engine.int8.matrix import Allocate, Multiplier, aligned, mean_row
 from headwise.engine.int8.product import CACHE_LINE, Packed, dot_pairs, finish
 from headwise.engine.int8.rows import LIMIT, Nonzeros, nonzeros
 from headwise.engine.int8.targets import Target
@@ -42,7 +42,8 @@ def sparse_product(
         panel, row = unit // work.rows, unit % work.rows
         for index, exact in enumerate(_sum_panel(x, row, matrix.panels[panel], matrix.panels[panel + 1])):
             at = panel * PANEL + 8 * index
-            output = fma(exact.to(FLOAT) * matrix.scales.load(at, 8), x.scale[row][0], bias.load(at, 8))
+            scale, shift = x.terms[row][0], x.terms[row][1]
+            output = fma(exact.to(FLOAT) * matrix.scales.load(at, 8), scale, bias.load(at, 8) + shift)
             finish(output, activation, residual, out, row, at)
 
 
@@ -82,26 +83,27 @@ class SparseMatrix(Multiplier):
 
     @staticmethod
     def pack(weight: np.ndarray, target: Target, place: np.ndarray | None) -> Packed:
-        (outputs, width), count = weight.shape, -(-len(weight) // PANEL)
+        (outputs, width), count, mean = weight.shape, -(-len(weight) // PANEL), mean_row(weight)
         scales, gains = np.zeros(count * PANEL, np.float32), np.full(width, 1e-30, np.float32)
         parts = [slice(first, min(first + PANEL, outputs)) for first in range(0, outputs, PANEL)]
         # A panel at a time, since the allocator would keep the room for a whole copy.
-        columns = sum((abs(weight[part]).sum(0) for part in parts), gains)
+        columns = sum((abs(weight[part] - mean).sum(0) for part in parts), gains)
         for part in parts:  # a row's size is taken with the columns level, so that no large one sets it
-            scales[part] = np.sqrt(np.square(weight[part] / columns, dtype=float).sum(1)) + 1e-30
-            gains = np.maximum(gains, abs(weight[part] / scales[part, None]).max(0) / LIMIT)
+            centred = weight[part] - mean
+            scales[part] = np.sqrt(np.square(centred / columns, dtype=float).sum(1)) + 1e-30
+            gains = np.maximum(gains, abs(centred / scales[part, None]).max(0) / LIMIT)
         panels = aligned((count, width * PANEL), np.int8) if place is None else place.reshape(count, -1)
         for part, lines in zip(parts, panels.reshape(count, width, PANEL), strict=True):
             codes = np.zeros((PANEL, width), np.int8)
-            codes[: part.stop - part.start] = np.rint(weight[part] / scales[part, None] / gains)
+            codes[: part.stop - part.start] = np.rint((weight[part] - mean) / scales[part, None] / gains)
             codes[::2] ^= -128  # plus 128, unsigned
             lines[:] = codes.T
-        return Packed(panels, scales, None, gains, None, width, count)
+        return Packed(panels, scales, None, gains, mean, width, count)
 
     def new_input(self, allocate: Allocate) -> Nonzeros:
         room = self.inputs + 8  # for a last vector's spare lanes
         codes, places, totals = (allocate(width, np.int32) for width in (room // 2, room, 2))
-        return Nonzeros(codes, places, totals, allocate(1, np.float32))
+        return Nonzeros(codes, places, totals, allocate(2, np.float32))
 
     def quantize(self, x: object, into: Nonzeros) -> Call:
-        return Call.of(nonzeros, x, self.packed.gains, into, width=self.inputs)
+        return Call.of(nonzeros, x, self.packed.gains, self.packed.mean, into, width=self.inputs)
