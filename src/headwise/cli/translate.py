@@ -34,7 +34,7 @@ def translate(
     ] = None,
     output: Annotated[
         str | None,
-        Option("--output", "-o", metavar="PATH", help="Write to this file, or into this folder."),
+        Option("--out", "-o", metavar="PATH", help="Write to this file, or into this folder."),
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that exist, even inputs.")] = False,
     glossary: Annotated[
