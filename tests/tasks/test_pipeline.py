@@ -115,6 +115,7 @@ def test_what_has_no_letters_is_copied(run, text):
         ("See the \x1b[1;31mred guide\x1b[0m and \\e[1msave\\e[m it", "See the red guide and save it"),
         ("Use \x1b[1m--no-copy\x1b[0m or \\033[1m$HOME\\033[m now", "Use X1 or X2 now"),
         ("Go to \x1b[4mhttps://example.org/a\x1b[0m now", "Go to X1 now"),
+        ("A \x1b[38:5:196mred\x1b(B\x1b[m word", "A red word"),
         ("Not \\033[01;31m\\033[Kone\\033[m\\033[K word", "Not one word"),
         (
             'Press the <b>red</b> <a href="/x?a=1&amp;b=2"><i>stop</i> button</a>.',
@@ -401,6 +402,13 @@ def test_placeholders_survive_a_model_that_has_learnt_nothing(corpus, toy, tmp_p
 def test_a_long_run_of_syntax_is_neither_an_error_nor_lost(run, piece):
     source = piece * 3000
     assert run(source, str, ("en", "en")).text == source
+
+
+@pytest.mark.parametrize("printf", [False, True])
+@pytest.mark.parametrize("middle", ["%" + "0" * 100_000, "🇩🇪" * 100_000], ids=["zeros", "flags"])
+def test_a_run_that_a_pattern_could_read_again_and_again_comes_through(run, middle, printf):
+    source = f"Go {middle}!"
+    assert run(source, str, ("en", "en"), unit={"printf": printf}).text == source
 
 
 @pytest.mark.hub

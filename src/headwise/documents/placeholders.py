@@ -14,15 +14,16 @@ from headwise.documents.inline import Inline, Tag, inline, tags_of
 _CONVERSION = r"(?:\d+|\*(?:\d+\$)?)?(?:\.(?:\d+|\*(?:\d+\$)?))?(?:hh|ll|[hlLqjzt])?"
 _KEY = r"(?:\d+\$|\([\w. -]+\)|<\w+>)"
 # In prose, "50%ig" and "5% sure" are not conversions. In what is known to be a format string, they are.
-_PRINTF = rf"(?:(?<!\d)%|%(?=[sd]|{_KEY})){_KEY}?[-+#0']*{_CONVERSION}(?:[diouxXeEfFgGcsrpvq@]|<PRI\w+>)"
-_STRICT_PRINTF = rf"%{_KEY}?[-+ #0']*{_CONVERSION}(?:[A-Za-z@]|<PRI\w+>)"
+_PRINTF = rf"(?:(?<!\d)%|%(?=[sd]|{_KEY})){_KEY}?[-+#0']*+{_CONVERSION}(?:[diouxXeEfFgGcsrpvq@]|<PRI\w+>)"
+_STRICT_PRINTF = rf"%{_KEY}?[-+ #0']*+{_CONVERSION}(?:[A-Za-z@]|<PRI\w+>)"
 _IN = f"[^{MARKS}]"  # nothing that we find may hold a format's tag
 _ATTRIBUTES = rf"""(?:"[^"{MARKS}]{{0,2000}}"|'[^'{MARKS}]{{0,2000}}'|[^<>{MARKS}]){{0,2000}}+"""
 _BRACES = ""
 for _ in range(4):  # as deep as they may nest
     _BRACES = rf"\{{(?:[^{{}}\n{MARKS}]++{_BRACES and '|' + _BRACES})*+\}}"
-_ESCAPE = r"(?:\x1b|\\(?:033|e|x1[bB]|u001[bB]))\["  # a terminal's, or as source code spells it
-_TERMINAL = rf"{_ESCAPE}[\d;?]{{0,40}}[A-Za-z]"  # its last letter is no part of the next word
+_ESC = r"(?:\x1b|\\(?:033|e|x1[bB]|u001[bB]))"  # a terminal's, or as source code spells it
+_ESCAPE = rf"{_ESC}(?:\(B{_ESC})?\["  # `tput sgr0` first resets the character set
+_TERMINAL = rf"{_ESCAPE}[\d;:?]{{0,40}}[A-Za-z]"  # its last letter is no part of the next word
 _RESET = "(?:00?|2[2-9]|[34]9)?m"
 
 # A program would break if one of these were lost. Every repeat is bounded, so that time stays linear.
@@ -41,12 +42,13 @@ _SYNTAX = rf"""
 """
 _NOT_IN_ADDRESS = rf"""\s<>"“”«»`{MARKS}\p{{Han}}\p{{Hiragana}}\p{{Katakana}}、。，"""
 _ADDRESS_END = rf"""(?:(?!{_ESCAPE})[^{_NOT_IN_ADDRESS}()]|\([^\s()]{{0,99}}\))+(?<![.,;:!?'’*\]])"""
-_EMOJI = r"(?=[\p{Emoji_Presentation}\p{Regional_Indicator}]|.\uFE0F|\p{Extended_Pictographic}\p{EMod})\X"
+# Flags go apart from the rest, since \X would count back through a run of them at each one.
+_EMOJI = r"\p{Regional_Indicator}++|(?=\p{Emoji_Presentation}|.\uFE0F|\p{Extended_Pictographic}\p{EMod})\X"
 _OTHERS = rf"""
   | (?P<entity> &(?:[A-Za-z][A-Za-z\d]{{1,30}}|\#\d{{1,7}}|\#[xX][\dA-Fa-f]{{1,6}}); )
   | (?P<opens_light> !?\[(?=[^\[\]\n]{{1,300}}\]\([^\s(){MARKS}]{{1,999}}\)) | (?<![\w*])\*\*(?=[^\s*])
         | \[(?P<tag>b|i|u|url|color)(?:=[^\]\s{MARKS}]{{1,999}})?\]
-        | {_ESCAPE}(?!{_RESET})[\d;]{{1,40}}m )  # Markdown, BBCode and a terminal's colours
+        | {_ESCAPE}(?!{_RESET})[\d;:]{{1,40}}m )  # Markdown, BBCode and a terminal's colours
   | (?P<closes_light> \]\([^\s(){MARKS}]{{1,999}}\) | \[/(?P<tag>b|i|u|url|color)\] | (?<=[^\s*])\*\*(?!\*)
         | {_ESCAPE}{_RESET} )
   | (?P<terminal> {_TERMINAL} )
