@@ -18,6 +18,8 @@ _ROUND_POINT = regex.compile(f" *{POINT} *")
 _NEVER_INVENTED = regex.compile("[{}<#`\\\\\ufffd\ufdd0-\ufdef\\p{Cc}]")
 _ANY_LETTER_NAME = regex.compile(r"\bX\d*\b(?!-)")
 _DIGITS = regex.compile(r"\d+")
+_LETTER = r"(?:[XxХ]|\b[XxХ] )"  # as a model may write it. The third is Cyrillic.
+_AFTER_LETTER = regex.compile(rf"{_LETTER}(\d+)")
 
 
 class Answer(NamedTuple):
@@ -191,14 +193,14 @@ def _unnumbered(tag: Tag) -> str:
 
 def _names(words: list[Tag], text: str, count: int | None, as_numbers: bool | None) -> dict[Tag, str]:
     """None of them is spelled anywhere in the text."""
-    taken = set(_DIGITS.findall(text))
+    taken, lettered = set(_DIGITS.findall(text)), set(_AFTER_LETTER.findall(text))
     names: dict[Tag, str] = {}
     counter = next((tag for tag in words if tag.counts), words[0] if len(words) == 1 else None)
     if counter and count is not None and as_numbers is None and str(count) not in taken:
         names[counter] = str(count)
         taken.add(str(count))
     numbers = (str(number) for number in naturals(17, 6) if str(number) not in taken)
-    letters = (name for number in naturals(1) if not _pattern(name := f"X{number}").search(text))
+    letters = (f"X{number}" for number in naturals(1) if str(number) not in lettered)
     for tag in words:
         if tag not in names:
             names[tag] = next(numbers if (tag.counts if as_numbers is None else as_numbers) else letters)
@@ -208,7 +210,7 @@ def _names(words: list[Tag], text: str, count: int | None, as_numbers: bool | No
 def _pattern(name: str) -> regex.Pattern:
     if name.isdigit():
         return regex.compile(rf"(?<![\dXxХ]|\b[XxХ] |\d[.,]){name}(?![.,]?\d)")
-    return regex.compile(rf"(?:[XxХ]|\b[XxХ] ){name[1:]}(?!\d)")  # the third is Cyrillic
+    return regex.compile(rf"{_LETTER}{name[1:]}(?!\d)")
 
 
 def _ordered(content: Inline) -> Inline:
