@@ -88,6 +88,10 @@ class Bench:
 
     def reference(self, minutes: float, test: list[Path]) -> tuple[float, float]:
         """Its target tokens/s and greedy BLEU."""
+        if not self.arguments.reference.is_file():
+            sys.exit(
+                f"There is no reference trainer at {self.arguments.reference}. Name one with --reference."
+            )
         command = [sys.executable, self.arguments.reference, *self.files("train"), *test, str(minutes), "0.1"]
         speed, bleu = re.findall(r"(\d+)/s.*sacreBLEU ([\d.]+)", subprocess.check_output(command, text=True))[
             0
