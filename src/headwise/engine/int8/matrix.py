@@ -41,13 +41,14 @@ class Multiplier(ABC):
     def __init__(self, weight: Tensor, target: Target, place: np.ndarray | None = None) -> None:
         """`place` is where its codes may go."""
         self.target, (self.outputs, self.inputs) = target, weight.shape
+        numbers = np.ascontiguousarray(weight.detach().numpy())
         with np.errstate(all="ignore"):  # damaged weights give NaN results, which their user reports
-            self.packed = self.pack(np.ascontiguousarray(weight.detach().numpy()), target, place)
+            self.packed = self.pack(numbers, _mean_row(numbers), target, place)
         self.padded, self._kept = len(self.packed.scales), threading.local()
 
     @staticmethod
     @abstractmethod
-    def pack(weight: np.ndarray, target: Target, place: np.ndarray | None) -> Packed: ...
+    def pack(weight: np.ndarray, mean: np.ndarray, target: Target, place: np.ndarray | None) -> Packed: ...
 
     @abstractmethod
     def new_input(self, allocate: Allocate) -> Any:
@@ -97,8 +98,8 @@ class Matrix(Multiplier):
     kernel = staticmethod(product)
 
     @staticmethod
-    def pack(weight: np.ndarray, target: Target, place: np.ndarray | None) -> Packed:
-        return _pack(weight, *_mean_and_gains(weight), target, place)
+    def pack(weight: np.ndarray, mean: np.ndarray, target: Target, place: np.ndarray | None) -> Packed:
+        return _pack(weight, mean, _gains(weight, mean), target, place)
 
     def new_input(self, allocate: Allocate) -> Quantized:
         return _quantized_in(allocate, self.inputs)
@@ -117,15 +118,14 @@ class Matrix(Multiplier):
         return torch.from_numpy(out).view(*ids.shape, self.inputs)
 
 
-def mean_row(weight: np.ndarray) -> np.ndarray:
+def _mean_row(weight: np.ndarray) -> np.ndarray:
     squares = np.einsum("nk,nk->n", weight, weight)
     typical = np.sort(squares)[len(squares) // 2] + np.float32(1e-30)
     votes = typical / np.maximum(squares, typical)  # so that no huge row becomes everyone's mean
     return np.einsum("n,nk->k", votes / votes.sum(), weight)
 
 
-def _mean_and_gains(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean = mean_row(weight)
+def _gains(weight: np.ndarray, mean: np.ndarray) -> np.ndarray:
     power, step = np.zeros_like(mean), max(1, CHUNK_NUMBERS // len(mean))
     for start in range(0, len(weight), step):  # each column's mean square, with all rows at one size
         chunk = weight[start : start + step] - mean
@@ -133,7 +133,7 @@ def _mean_and_gains(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         power += np.einsum("n,nk->k", 1 / (np.einsum("nk->n", chunk) + np.float32(1e-30)), chunk)
     # Fixed random signs, or a block of similar numbers would gather in one place.
     signs = np.frombuffer(shake_128().digest(len(mean)), np.int8) >= 0
-    return mean, np.sqrt(np.maximum(power, 1e-16)) * np.where(signs, 1, -1).astype(np.float32)
+    return np.sqrt(np.maximum(power, 1e-16)) * np.where(signs, 1, -1).astype(np.float32)
 
 
 def _pack(
@@ -156,7 +156,8 @@ def _pack(
         program.run(len(chunk), 1)
         codes[len(chunk) :], done = 0, slice(first * panel, first * panel + len(chunk))
         scales[done] = terms[: len(chunk), 0] / rows.hadamard_size(width)
-        starts[done] = -target.inputs.offset * codes[: len(chunk)].sum(1, np.int32)
+        if target.inputs.offset:
+            starts[done] = -target.inputs.offset * codes[: len(chunk)].sum(1, np.int32)
         fours = panels[first : first + step].view(np.int32).reshape(-1, width // 4, panel)
         fours[:] = codes.view(np.int32).reshape(step, panel, -1)[: len(fours)].transpose(0, 2, 1)
     return Packed(panels, scales, starts, gains, mean, width, count)

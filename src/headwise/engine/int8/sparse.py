@@ -19,7 +19,7 @@ from headwise.engine.int8.language import (
     fma,
     loop,
 )
-from headwise.engine.int8.matrix import Allocate, Multiplier, aligned, mean_row
+from headwise.engine.int8.matrix import Allocate, Multiplier, aligned
 from headwise.engine.int8.product import CACHE_LINE, Packed, dot_pairs, finish
 from headwise.engine.int8.rows import LIMIT, Nonzeros, nonzeros
 from headwise.engine.int8.targets import Target
@@ -82,8 +82,8 @@ class SparseMatrix(Multiplier):
     kernel = staticmethod(sparse_product)
 
     @staticmethod
-    def pack(weight: np.ndarray, target: Target, place: np.ndarray | None) -> Packed:
-        (outputs, width), count, mean = weight.shape, -(-len(weight) // PANEL), mean_row(weight)
+    def pack(weight: np.ndarray, mean: np.ndarray, target: Target, place: np.ndarray | None) -> Packed:
+        (outputs, width), count = weight.shape, -(-len(weight) // PANEL)
         scales, gains = np.zeros(count * PANEL, np.float32), np.full(width, 1e-30, np.float32)
         parts = [slice(first, min(first + PANEL, outputs)) for first in range(0, outputs, PANEL)]
         # A panel at a time, since the allocator would keep the room for a whole copy.
