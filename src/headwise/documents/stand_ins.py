@@ -209,7 +209,7 @@ def _names(words: list[Tag], text: str, count: int | None, as_numbers: bool | No
 
 def _pattern(name: str) -> regex.Pattern:
     if name.isdigit():
-        return regex.compile(rf"(?<![\dXxХ]|\b[XxХ] |\d[.,]){name}(?![.,]?\d)")
+        return regex.compile(rf"(?<!{_LETTER}|\d|\d[.,]){name}(?![.,]?\d)")
     return regex.compile(rf"{_LETTER}{name[1:]}(?!\d)")
 
 
