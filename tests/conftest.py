@@ -238,3 +238,32 @@ def published_bert(tmp_path):
         return tmp_path / kind, model, tokenizer
 
     return save
+
+
+@pytest.fixture(scope="session")
+def toy_whisper(tmp_path_factory, byte_bpe):
+    """The folder of a Whisper with random weights, which hears six seconds at a time."""
+    import transformers
+
+    names = "endoftext startoftranscript en de fr translate transcribe startofprev nospeech notimestamps"
+    tokenizer, folder = byte_bpe(), tmp_path_factory.mktemp("whisper") / "toy-whisper"
+    eos = tokenizer.get_vocab_size()
+    tokenizer.add_special_tokens([f"<|{name}|>" for name in names.split()])
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 48}
+    config = transformers.WhisperConfig(
+        **{f"{stack}_{name}": size for stack in ("encoder", "decoder") for name, size in sizes.items()},
+        **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], eos),
+        decoder_start_token_id=eos + 1,
+        begin_suppress_tokens=None,
+        vocab_size=tokenizer.get_vocab_size() + 301,
+        d_model=32,
+        max_source_positions=300,
+        max_target_positions=40,
+    )
+    torch.manual_seed(0)
+    model = transformers.WhisperForConditionalGeneration(config)
+    for name, parameter in model.named_parameters():
+        parameter.data = 0.2 * torch.randn_like(parameter) + name.endswith("norm.weight")
+    model.save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder

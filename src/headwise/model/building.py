@@ -26,7 +26,7 @@ def first_site(config: ModelConfig, form: Form, layers: int) -> Site:
         scale=config.attention_scale,
         qk_norm=config.qk_norm,
         norm_eps=config.norm_eps,
-        max_positions=config.max_positions,
+        max_positions=config.max_positions if form == "causal" else config.encoder_positions,
         layers=layers,
         scheme=None if form == "cross" else config.positions,
     )

@@ -61,11 +61,13 @@ class ModelConfig:
     image_size: int | None = None  # pixels a side; such a model has no vocabulary
     patch_size: int = 16
     channels: int = 3
+    mel_bands: int | None = None  # the source is sound, as a spectrogram of this many bands
+    sound_positions: int = 1500  # the encoder then has these, and `max_positions` is the decoder's
 
     def __post_init__(self) -> None:
         require_positive(self, "vocab_size", "source_vocab_size", "d_model", "d_ff", "heads")
         require_positive(self, "kv_heads", "d_k", "d_v", "attention_scale", "max_positions", "norm_eps")
-        require_positive(self, "logit_cap", "image_size", "patch_size")
+        require_positive(self, "logit_cap", "image_size", "patch_size", "mel_bands", "sound_positions")
         require_not_negative(self, "encoder_layers", "decoder_layers", "labels")
         require_fraction(self, "dropout", "embedding_dropout", "attention_dropout")
         for name, most in ("vocab_size", 2**24), ("encoder_layers", 1000), ("decoder_layers", 1000):
@@ -84,6 +86,8 @@ class ModelConfig:
         for name in "word_head", "labels", "pooler", "image_size":
             if self.decoder_layers and getattr(self, name):
                 raise HeadwiseError(f"Setting {name} is for an encoder alone, so it needs decoder_layers=0.")
+        if self.mel_bands and not (self.encoder_layers and self.decoder_layers):
+            raise HeadwiseError("Setting mel_bands is for a model with both an encoder and a decoder.")
         if self.image_size:
             self._check_pictures(self.image_size)
 
@@ -109,6 +113,10 @@ class ModelConfig:
     def head_widths(self) -> tuple[int, int]:
         """d_k and d_v."""
         return self.d_k or self.d_model // self.heads, self.d_v or self.d_model // self.heads
+
+    @property
+    def encoder_positions(self) -> int:
+        return self.sound_positions if self.mel_bands else self.max_positions
 
     @property
     def picture_tokens(self) -> int:

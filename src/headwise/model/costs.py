@@ -25,6 +25,7 @@ _PARTS = {
     "tables": "embeddings",
     "output_bias": "output bias",
     "patches": "patch embedding",
+    "sound": "sound stem",
     "word_head": "masked-word head",
     "label_head": "classification head",
     "positions": "positions",

@@ -1,6 +1,7 @@
 """The encoder-decoder of "Attention Is All You Need" (Figure 1), from the whole down to a block's halves.
 
 With no encoder, it is a language model. With no decoder, it is BERT, or over patches the Vision Transformer.
+With sound for its source, it is Whisper.
 """
 
 from collections.abc import Callable, Mapping
@@ -25,6 +26,7 @@ from headwise.model.config import ModelConfig
 from headwise.model.heads import LabelHead, WordHead, pool
 from headwise.model.patches import Patches
 from headwise.model.recomputing import recomputed
+from headwise.model.sound import Sound
 from headwise.registry import register
 
 
@@ -65,6 +67,7 @@ class Transformer(Halvable):
             if config.decoder_layers:
                 self.decoder = Stack(config, "causal", config.decoder_layers, config.decoder_mixer)
             self.patches = Patches(config) if config.image_size else None
+            self.sound = Sound(config) if config.mel_bands else None
             self.word_head = WordHead(config) if config.word_head else nn.Identity()
             self.label_head = LabelHead(config) if config.labels or config.pooler else nn.Identity()
         self.output_bias = nn.Parameter(torch.empty(config.vocab_size)) if config.output_bias else None
@@ -83,7 +86,10 @@ class Transformer(Halvable):
         source: Tensor | None = None,
         source_mask: Tensor | None = None,
     ) -> Output:
-        """Only an encoder-decoder takes a `source`. A model of pictures takes pixels [B, C, S, S]."""
+        """Only an encoder-decoder takes a `source`, which may be a spectrogram [B, bands, frames].
+
+        A model of pictures takes pixels [B, C, S, S]. Neither pixels nor sound have a mask.
+        """
         config, context = self.config, Context()
         if (source is not None) != bool(config.encoder_layers and config.decoder_layers):
             raise HeadwiseError("A model takes a source if it has an encoder and a decoder, and only then.")
@@ -113,7 +119,9 @@ class Transformer(Halvable):
     ) -> Tensor:
         """The decoder's output at the real tokens of `target`, [tokens, D]. With no encoder, no source."""
         memory = None
-        if source is not None and source_real is not None:
+        if source is not None and self.sound is not None:
+            memory = self.hear(self.sound(source), context)
+        elif source is not None and source_real is not None:
             memory = self.encode(*self._lay_out(source, source_real, context))
         target, span = self._lay_out(target, real, context)
         hidden = self.decoder(self.embed(target, "target"), span, memory)
@@ -126,6 +134,11 @@ class Transformer(Halvable):
 
     def encode(self, source: Tensor, span: Span) -> Memory:
         return Memory(self.encoder(self.embed(source, "source"), span), span)
+
+    def hear(self, sound: Tensor, context: Context | None = None) -> Memory:
+        """`encode` for the vectors of sound, [B, S, D]."""
+        x, span = self._lay_out(sound, sound.new_ones(sound.shape[:2], dtype=torch.bool), context)
+        return Memory(self.encoder(x, span), span)
 
     def table(self, use: str) -> Tensor:
         """The matrix for "source", "target" or "output"."""

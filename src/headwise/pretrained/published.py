@@ -113,7 +113,7 @@ class PublishedFolder:
         tokens = self.generation.tokens(tokens)
         if languages.default_target:  # the forced first token, which a caller may choose again
             tokens = dataclasses.replace(tokens, start=tokens.start[:1])
-        return self._checked(
+        return self.checked(
             config,
             links,
             spare,
@@ -141,7 +141,7 @@ class PublishedFolder:
         # A turn ends with the tokeniser's end token, even if config.json names only a document's.
         if template and ids.get("eos_token") not in (None, *tokens.ends):
             tokens = dataclasses.replace(tokens, other_ends=(*tokens.other_ends, eos))
-        return self._checked(
+        return self.checked(
             config,
             links,
             spare,
@@ -164,7 +164,7 @@ class PublishedFolder:
         """A model of pictures has no vocabulary. One with no head gets the task that its kind is made for."""
         task = "classification" if config.labels or vocabulary is None else "masked"
         tokens = NO_TOKENS if vocabulary is None else self._encoder_tokens(vocabulary, config.vocab_size)
-        return self._checked(
+        return self.checked(
             config,
             links,
             spare,
@@ -194,7 +194,7 @@ class PublishedFolder:
             banned=tuple(sorted({*special, *ids.values(), *range(len(vocabulary), size)})),
         )
 
-    def _checked(
+    def checked(
         self,
         config: ModelConfig,
         links: WeightMap,

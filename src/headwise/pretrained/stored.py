@@ -40,6 +40,17 @@ class ChatTemplate:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SpeechDetails:
+    """The `details` of a model that transcribes."""
+
+    languages: dict[str, int]  # each one's token; none if it knows only English
+    transcribe: int  # the token that follows the language's
+    no_speech: int  # what it expects in place of a language when nobody speaks
+    first_timestamp: int  # each later token is one position of the encoder later
+    alignment_heads: list[tuple[int, int]]  # the layers and heads of cross-attention that follow the speech
+
+
+@dataclass(frozen=True, kw_only=True)
 class Origin:
     """The published model that this one is, or began as."""
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from headwise.tasks.encoder.masked.model import MaskedModel
     from headwise.tasks.lm.language_model import LanguageModel
     from headwise.tasks.parsing.parser import Parser
+    from headwise.tasks.speech.transcriber import Transcriber
 
 
 @overload
@@ -39,6 +40,8 @@ def load(
     model: str | os.PathLike[str], *, task: Literal["classification"], **options: Any
 ) -> "Classifier": ...
 @overload
+def load(model: str | os.PathLike[str], *, task: Literal["speech"], **options: Any) -> "Transcriber": ...
+@overload
 def load(model: str | os.PathLike[str], *, task: str | None = None, **options: Any) -> Any: ...
 def load(  # type: ignore[misc]  # the overloads abbreviate the options
     model: str | os.PathLike[str] | None = None,
@@ -53,11 +56,11 @@ def load(  # type: ignore[misc]  # the overloads abbreviate the options
 ) -> Any:
     """Open a headwise folder, a Hugging Face folder or a hub name such as "google-t5/t5-small".
 
-    It gives a `Translator`, `LanguageModel`, `Parser`, `MaskedModel` or `Classifier`, by the model's own
-    task; `task="lm"` lets a translator such as T5 take prompts, and `task="translation"` makes a translator
-    of a chat model. An OpenAI-compatible endpoint, named as "NAME@URL", is a translator too. `threads` sets
-    PyTorch's thread count for the whole process. `settings` change the model in any way that its weights
-    still fit, such as `{"positions": "yarn(factor=4)"}`.
+    It gives a `Translator`, `LanguageModel`, `Parser`, `MaskedModel`, `Classifier` or `Transcriber`, by the
+    model's own task; `task="lm"` lets a translator such as T5 take prompts, and `task="translation"` makes a
+    translator of a chat model. An OpenAI-compatible endpoint, named as "NAME@URL", is a translator too.
+    `threads` sets PyTorch's thread count for the whole process. `settings` change the model in any way that
+    its weights still fit, such as `{"positions": "yarn(factor=4)"}`.
 
     With no `model`, Firefox's translator from `source_lang` into `target_lang` is downloaded, once.
     """

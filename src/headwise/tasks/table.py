@@ -13,8 +13,8 @@ class TaskEntry(NamedTuple):
     noun: str
     command: str  # the one that runs such a model
     opener: str  # makes what `headwise.load` gives, from a StoredModel and a Runtime
-    training: str  # the subclass of `Task` that trains it
-    stager: str  # in data.staging: reads, cleans and splits its data, with no need of PyTorch
+    training: str | None = None  # the subclass of `Task` that trains it, if one does
+    stager: str | None = None  # in data.staging: reads, cleans and splits its data, with no need of PyTorch
 
 
 TASKS = {
@@ -53,8 +53,9 @@ TASKS = {
         "parsing.task:ParsingTask",
         "trees:stage_trees",
     ),
+    "speech": TaskEntry("a transcriber", "transcribe", "speech.transcriber:Transcriber"),
 }
-DEFAULT_TASK, *_OTHERS, _LAST = TASKS
+DEFAULT_TASK, *_OTHERS, _LAST = (task for task, entry in TASKS.items() if entry.training)
 TASK_CHOICES = f"{DEFAULT_TASK} (default), {', '.join(_OTHERS)} or {_LAST}."  # for --help
 
 
@@ -64,16 +65,24 @@ def _entry(task: str) -> TaskEntry:
     return TASKS[task]
 
 
+def _trained_entry(task: str) -> TaskEntry:
+    if (entry := _entry(task)).training is None:
+        raise HeadwiseError(
+            f"headwise cannot train {entry.noun}. It runs a published one, with `headwise {entry.command}`."
+        )
+    return entry
+
+
 def opener_for(task: str) -> Any:
     return resolve_name(f"headwise.tasks.{_entry(task).opener}")
 
 
 def stager_for(task: str) -> Any:
-    return resolve_name(f"headwise.data.staging.{_entry(task).stager}")
+    return resolve_name(f"headwise.data.staging.{_trained_entry(task).stager}")
 
 
 def task_class(task: str) -> "type[Task]":
-    return resolve_name(f"headwise.tasks.{_entry(task).training}")
+    return resolve_name(f"headwise.tasks.{_trained_entry(task).training}")
 
 
 def wrong_task(name: str, task: str, wanted: str) -> HeadwiseError:

@@ -29,6 +29,7 @@ _ENCODER_SETTINGS = (
     *("word_head", "labels", "pooling", "pooler", "mask_share"),
     *("image_size", "patch_size", "channels"),
 )
+_SOUND_SETTINGS = "mel_bands", "sound_positions"
 _DECODER_SETTINGS = (
     *("decoder_layers", "decoder_mixer", "cross_mixer", "cache", "source_vocab_size", "share_embeddings"),
     *("vocabulary", *field_names(SearchConfig)),
@@ -81,7 +82,8 @@ class Task(ABC):
 
     @classmethod
     def unused_settings(cls) -> tuple[str, ...]:
-        return *cls.foreign_settings, *(_ENCODER_SETTINGS if cls.has_decoder else _DECODER_SETTINGS)
+        of_other_shapes = _ENCODER_SETTINGS if cls.has_decoder else _DECODER_SETTINGS
+        return *cls.foreign_settings, *of_other_shapes, *_SOUND_SETTINGS
 
     @abstractmethod
     def stage(self, scratch: Path, say: Say) -> Staged:

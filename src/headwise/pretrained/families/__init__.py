@@ -15,6 +15,7 @@ from headwise.pretrained.families import (
     qwen3_5,
     t5,
     vit,
+    whisper,
 )
 from headwise.pretrained.published import PublishedFolder
 from headwise.pretrained.stored import StoredModel
@@ -48,4 +49,5 @@ FAMILIES: dict[str, Family] = {  # by model_type
     "roberta": bert,
     "t5": t5,
     "vit": vit,
+    "whisper": whisper,
 }

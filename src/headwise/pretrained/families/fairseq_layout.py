@@ -1,4 +1,4 @@
-"""The settings and tensor names that BART, mBART, Marian and M2M100 share in transformers."""
+"""The settings and tensor names that BART, mBART, Marian, M2M100 and Whisper share in transformers."""
 
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ def read_layout(
     prefix = "model." if any(name.startswith("model.") for name in tensors.shapes) else ""
     tables = link_tables(tensors, prefix, tying, fields.get("share_embeddings", True))
     fields.setdefault("output_bias", OUTPUT_BIAS in tensors.places and bool(tensors.read(OUTPUT_BIAS).any()))
+    fields.setdefault("max_positions", settings.get("max_position_embeddings", 1024))
     heads, d_ff = settings.get("encoder_attention_heads", 16), settings.get("encoder_ffn_dim", 4096)
     settings.require(decoder_attention_heads=heads, decoder_ffn_dim=d_ff, do_blenderbot_90_layernorm=False)
     settings.require(normalize_before=fields["norm_placement"] == "pre")
@@ -42,7 +43,6 @@ def read_layout(
         d_ff=d_ff,
         heads=heads,
         activation=settings.choice("activation_function", activation, ACTIVATIONS),
-        max_positions=settings.get("max_position_embeddings", 1024),
         norm_eps=NORM_EPS,
         scale_embeddings=settings.get("scale_embedding", scaled),
         dropout=settings.get("dropout", 0.1),
