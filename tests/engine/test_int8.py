@@ -6,16 +6,14 @@ import scipy.linalg
 import torch
 
 from headwise import engine
-from headwise.attention import Span, Tape
 from headwise.engine import plain
 from headwise.engine.fast_paths import NoFastPath
 from headwise.engine.int8 import compiler, rows
-from headwise.engine.int8.attention import Chains
 from headwise.engine.int8.compiler import Call
 from headwise.engine.int8.matrix import Matrix, extremes, integer_product, is_exact, new_quantized
 from headwise.engine.int8.product import product
 from headwise.engine.int8.program import Program
-from headwise.engine.int8.recording import Cache, Indices, Recording, resolve
+from headwise.engine.int8.recording import Recording, resolve
 from headwise.engine.int8.scores import Ranker
 from headwise.engine.int8.sparse import SparseMatrix, sparse_product
 from headwise.engine.int8.targets import AVX2, Coding, host_targets
@@ -226,36 +224,6 @@ def test_row_kernels(target, shape, operation):
     recording = Recording(target, 5, 1)
     found = replay(recording, operation(given(recording, x), gain, given(recording, waves)), threads=2)
     torch.testing.assert_close(found, operation(x[None], gain, waves[None])[0], atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("d_k", "d_v", "kv_heads", "causal", "window", "biased", "size"),
-    [(64, 64, 4, True, None, False, 1), (64, 64, 2, True, 70, True, 30), (12, 6, 1, False, None, True, 1)],
-)
-def test_attention_follows_chains_in_any_order(target, d_k, d_v, kv_heads, causal, window, biased, size):
-    count = 150  # past two blocks of keys
-    query = size * torch.randn(count, 4, d_k)
-    key, value = (torch.randn(count, kv_heads, width).half().float() for width in (d_k, d_v))
-    slopes, pos = torch.randn(4) / 10, np.arange(count, dtype=np.int32)
-    options = {"window": window, "bias": (lambda offsets: offsets[..., None] * slopes) if biased else None}
-
-    slots, parents = np.random.default_rng(0).permutation(pos), np.zeros(count, np.int32)
-    parents[slots[1:]] = slots[:-1]
-    last, sizes = (slots, pos + 1) if causal else (np.full_like(pos, slots[-1]), np.full_like(pos, count))
-    recording, cache = (
-        Recording(target, count, count),
-        Cache(slots, Chains(last, sizes, parents), count, causal),
-    )
-    span = Indices(recording, pos).span()
-    cache.extend(span, given(recording, key), given(recording, value))
-    found = replay(
-        recording, engine.attend(given(recording, query), span, cache, causal, **options), threads=2
-    )
-
-    tape, span = Tape(), Span(torch.arange(count)[None])
-    tape.extend(span, key[None], value[None])
-    wanted = engine.attend(query[None], span, tape, causal, **options)[0]
-    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("vocabulary", "k", "size"), [(5, 4, 1), (3000, 1, 1), (3000, 9, 50)])

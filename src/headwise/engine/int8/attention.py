@@ -1,16 +1,25 @@
-"""Attention over a cache that is never copied.
+"""Softmax attention, in tiles of queries and blocks of keys, over a cache that is never copied.
 
-Each token has a slot in the cache, and each slot names the slot of the token before it. A row's keys are the
-chain that leads back from its last slot. So beams share their past, and a reorder moves one number for each.
+A block is read once for all the queries of a task: the heads that share it, a sentence's beams, or a prompt's
+tokens. Both products are exact, in 16-bit integers, and the rest treats each query alone.
+
+Scores are in powers of two. Each has its value's exponent added, so that the weights can multiply the values'
+integers directly. The weights are rounded against the highest in their block.
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from headwise.engine.int8.compiler import Work
-from headwise.engine.int8.functions import MASKED_SCORE, exp, reduce_lanes, sum_each
+from headwise.engine.int8 import pairs
+from headwise.engine.int8.chains import BLOCK, Plan, Task, blocks, own_tasks, strand_of, strands
+from headwise.engine.int8.chains import Chains as Chains
+from headwise.engine.int8.compiler import Work, by_row
+from headwise.engine.int8.entries import VALUE_BITS, Entries, Layout, round_to_length
+from headwise.engine.int8.functions import MASKED_SCORE, exp2, power_of_two, reduce_lanes, sum_each, transpose
 from headwise.engine.int8.language import (
     FLOAT,
+    INT16,
     INT32,
     INT64,
     Pointer,
@@ -20,104 +29,237 @@ from headwise.engine.int8.language import (
     choose,
     constant,
     fma,
+    intrinsic,
     loop,
     maximum,
     minimum,
     scratch,
+    when,
 )
+from headwise.engine.int8.product import CACHE_LINE
+from headwise.engine.int8.targets import Target
 
-BLOCK = 64  # keys scored before their values are read
-HALVES_PER_CACHE_LINE = 32
-
-
-class Chains(NamedTuple):
-    """Where each row's keys are. Python sees the fields as int32 arrays, and a kernel as pointers."""
-
-    last: Any  # [rows] the slot of each row's latest key
-    size: Any  # [rows] how many keys lead back from it
-    parents: Any  # [slots]; None where the slot before a key is always the one below it
+QUERIES_IN_TASK = 96
+FEW_QUERIES = 3  # too few to repay transposing a block's keys
+LARGEST_WEIGHT = 2**31 // (BLOCK << VALUE_BITS) - 2  # so that a block's sum fits in 32 bits
+NO_SCORE = MASKED_SCORE / 2  # the highest before any key is seen, beside which a masked one has no weight
 
 
 class Bias(NamedTuple):
-    table: Any  # [heads, ...] column `centre` + n is for a key n places before the query
+    table: Any  # [heads, ...] column `centre` + n is for a key n places after the query, in powers of two
     centre: Any
     pos: Any  # [rows] each query's position
+
+
+def rows_in_task(group: int) -> int:
+    return max(1, QUERIES_IN_TASK // group)
+
+
+def part_size(layout: Layout) -> int:
+    """What a strand leaves for each head: its sums of values, then their exponent and the sum of weights."""
+    return 2 * layout.value_words + layout.lanes
 
 
 def attend(
     work: Work,
     query: Rows,
-    keys: Rows,
-    values: Rows,
-    chains: Chains,
+    cache: Entries,
+    plan: Plan,
     bias: Bias | None,
-    out: Rows,
-    heads: Value,
-    group: Value,
-    window: Value,
+    parts: Rows,
     *,
-    d_k: int,
-    d_v: int,
+    layout: Layout,
+    group: int,
     scale: float,
 ) -> None:
-    """Softmax attention for each row and head, with a running softmax over blocks of keys."""
-    lanes = math.gcd(d_k, d_v, max(work.target.lanes, 8))
-    slots, weights = scratch(INT64, BLOCK), scratch(FLOAT, BLOCK)
-    products = scratch(FLOAT, BLOCK * lanes)
-    # Entries past the end of a short block are summed too before they are masked, so they must be numbers.
-    for at in loop(0, BLOCK * lanes, lanes):
-        products[at] = constant(0.0, lanes)
-
-    for unit in loop(*work.part(work.rows * heads)):
-        row, head = unit // heads, unit % heads
-        q = [query[row].load(head * d_k + at, lanes) * scale for at in range(0, d_k, lanes)]
-        key_start, value_start = head // group * d_k, head // group * d_v
-        slot, size = Variable(chains.last[row]), minimum(chains.size[row], window)
-        running_max, total = Variable(constant(MASKED_SCORE)), Variable(constant(0.0, lanes))
-        sums = [Variable(constant(0.0, lanes)) for _ in range(0, d_v, lanes)]
-
-        for done in loop(0, size, BLOCK):
-            count = minimum(size - done, BLOCK)
-            for j in loop(0, count):
-                slots[j], key = slot.value, keys[slot.value] + key_start
-                products[j * lanes] = _dot(q, key)
-                for line in range(0, d_k, HALVES_PER_CACHE_LINE):  # for the next head
-                    key.prefetch(d_k + line)
-                for line in range(0, d_v, HALVES_PER_CACHE_LINE):
-                    values[slot.value].prefetch(value_start + line)
-                slot.value = slot.value - 1 if chains.parents is None else chains.parents[slot.value]
-
-            lane_maxima = Variable(running_max.value.broadcast(lanes))
-            for j in loop(0, count, lanes):
-                scores = sum_each([products.load((j + lane) * lanes, lanes) for lane in range(lanes)])
-                if bias is not None:  # the latest key is at position chains.size - 1
-                    distance = bias.pos[row] - chains.size[row] + 1 + done + j
-                    scores += bias.table[head].load(bias.centre + distance, lanes)
-                real = constant(range(lanes), element=INT32) < (count - j).to(INT32)
-                weights[j] = scores = choose(real, scores, MASKED_SCORE)
-                lane_maxima.value = maximum(lane_maxima.value, scores)
-            highest = reduce_lanes(lane_maxima.value, maximum)
-            rescale, running_max.value = exp(running_max.value - highest), highest
-            for each in total, *sums:
-                each.value *= rescale
-            for j in loop(0, count, lanes):
-                weights[j] = powers = exp(weights.load(j, lanes) - highest)
-                total.value += powers
-
-            for j in loop(0, count):
-                value = values[slots[j]] + value_start
-                for index, each in enumerate(sums):
-                    each.value = fma(value.load(index * lanes, lanes), weights[j], each.value)
-
-        inverse = 1 / reduce_lanes(total.value)
-        for index, each in enumerate(sums):
-            out[row][head * d_v + index * lanes] = each.value * inverse
+    """Sum each strand, for `join`. Each head of the cache serves `group` heads of queries."""
+    target = work.target
+    block, queries = _Block(target, layout, cache, plan), _Queries(target, layout, group, plan, bias)
+    for task, head in own_tasks(work, plan, layout.heads):
+        queries.start(query, task, head, scale)
+        count = task.rows * group
+        for key in blocks(task.first, task.end):
+            block.start(task, head, key)
+            with when(count > FEW_QUERIES):
+                block.transpose_keys()
+            with when(count <= FEW_QUERIES):
+                block.score_directly(queries.words, count)
+            block.pair_values()
+            for top in loop(0, count, target.tile_rows):
+                height = minimum(count - top, target.tile_rows)
+                with when(count > FEW_QUERIES):
+                    block.score(queries.words + top * layout.key_words, height)
+                queries.add(block, top, height)
+        queries.finish(parts)
 
 
-def _dot(query: list[Value], key: Pointer) -> Value:
-    """A vector of partial sums, whose lanes add up to the dot product."""
-    lanes = query[0].lanes
-    total = query[0] * key.load(0, lanes)
-    for index, part in enumerate(query[1:], 1):
-        total = fma(part, key.load(index * lanes, lanes), total)
-    return total
+class _Block:
+    """One head's keys and values at BLOCK places of a chain, laid out for the products."""
+
+    def __init__(self, target: Target, layout: Layout, cache: Entries, plan: Plan) -> None:
+        self.target, self.layout, self.cache, self.plan = target, layout, cache, plan
+        self.keys = scratch(INT32, layout.key_words * BLOCK)  # [word, key]
+        self.values = scratch(INT32, BLOCK * layout.value_words)  # [pair of keys, number]
+        self.scales, self.exponents, self.inverses = (scratch(FLOAT, BLOCK) for _ in range(3))
+        self.products = scratch(INT32, target.tile_rows * BLOCK)  # [query, key]
+        self._scale_pairs = scratch(INT64, BLOCK)
+
+    def start(self, task: Task, head: Value, first: Value) -> None:
+        self.task, self.head, self.first, self.count = task, head, first, minimum(task.end - first, BLOCK)
+
+    def _entry(self, key: Value) -> Pointer:
+        return self.cache.at(self.layout, self.head, self.plan.slot(self.task, self.first + key))
+
+    def _fetch_next(self, key: Value, start: int, stop: int) -> None:
+        """Ask for some words of the entry one block further on."""
+        for word in range(start, stop, CACHE_LINE // 4):
+            self._entry(key + BLOCK).prefetch(word, level=2)
+
+    def transpose_keys(self) -> None:
+        lanes = self.target.lanes
+        for key in loop(0, self.count, lanes):
+            for word in loop(0, self.layout.key_words, lanes):
+                square = [self._entry(key + lane).load(word, lanes) for lane in range(lanes)]
+                for index, column in enumerate(transpose(square)):
+                    self.keys[(word + index) * BLOCK + key] = column
+
+    def score(self, queries: Pointer, height: Value) -> None:
+        words = self.layout.key_words
+        pairs.multiply(self.target, (queries, words), (self.keys, BLOCK), self.products, height, words)
+
+    def score_directly(self, queries: Pointer, height: Value) -> None:
+        lanes, words = self.target.lanes, self.layout.key_words
+
+        def vectors(start: Pointer) -> list[Value]:
+            return [start.load(word, lanes) for word in range(0, words, lanes)]
+
+        for key in loop(0, self.count, lanes):
+            for index in loop(0, height):
+                query = vectors(queries + index * words)
+                dots = [pairs.dot(self.target, query, vectors(self._entry(key + n))) for n in range(lanes)]
+                self.products[index * BLOCK + key] = sum_each(dots)
+
+    def pair_values(self) -> None:
+        """Interleave the values of each two keys, and gather the scales."""
+        layout, lanes = self.layout, self.target.lanes
+        for key in loop(0, self.count, 2):
+            entries, out = [self._entry(key), self._entry(key + 1)], self.values + key * layout.value_words
+            for word in range(0, layout.value_words, lanes):
+                a, b = (entry.load(layout.key_words + word, lanes) for entry in entries)
+                out[2 * word], out[2 * word + lanes] = pairs.low_halves(a, b), pairs.high_halves(a, b)
+            for index, entry in enumerate(entries):
+                self._scale_pairs[key + index] = (entry + layout.scales).of(INT64)[0]
+                self._fetch_next(key + index, 0, layout.words)
+        for key in loop(0, self.count, lanes):
+            both = self._scale_pairs.of(FLOAT).load(2 * key, 2 * lanes)
+            real = constant(range(lanes), element=INT32) < (self.count - key).to(INT32)
+            scales, exponents = (choose(real, both.shuffle(range(n, 2 * lanes, 2)), 0.0) for n in (0, 1))
+            self.scales[key], self.exponents[key] = scales, exponents
+            self.inverses[key] = power_of_two(0 - exponents)
+
+
+class _Queries:
+    """A task's queries, and the running softmax of each."""
+
+    def __init__(self, target: Target, layout: Layout, group: int, plan: Plan, bias: Bias | None) -> None:
+        self.target, self.layout, self.group, self.plan, self.bias = target, layout, group, plan, bias
+        most, self.width, tile = rows_in_task(group) * group, 2 * layout.value_words, target.tile_rows
+        self.words, self.scales = scratch(INT32, most * layout.key_words), scratch(FLOAT, most)
+        # The sums of values and of weights are both in units of 2 ** exponent.
+        self.sums, self.totals = scratch(FLOAT, most * self.width), scratch(FLOAT, most * target.lanes)
+        self.exponents = scratch(FLOAT, most)
+        # For the tile in hand.
+        self.scores, self.weights = scratch(FLOAT, tile * BLOCK), scratch(INT16, tile * BLOCK)
+        self.block_sums = scratch(INT32, tile * self.width)
+        self.block_totals, self.block_exponents = scratch(FLOAT, tile * target.lanes), scratch(FLOAT, tile)
+
+    def _place(self, index: Value) -> tuple[Value, Value]:
+        """A query's row and head."""
+        return self.task.row + index // self.group, self.head * self.group + index % self.group
+
+    def start(self, query: Rows, task: Task, head: Value, scale: float) -> None:
+        self.task, self.head, layout, lanes = task, head, self.layout, self.target.lanes
+        for index in loop(0, task.rows * self.group):
+            (row, own_head), words = self._place(index), self.words + index * layout.key_words
+            step = round_to_length(query[row] + own_head * layout.d_k, layout.d_k, lanes, words)
+            self.scales[index], self.exponents[index] = step * (scale * math.log2(math.e)), NO_SCORE
+            self.totals[index * lanes] = constant(0.0, lanes)
+            self.sums[index * self.width] = constant(0.0, self.width)
+
+    def add(self, block: _Block, top: Value, height: Value) -> None:
+        """Take a scored block into the softmax of one tile of queries."""
+        lanes = self.target.lanes
+        start = self.plan.visible(self._place(top + height - 1)[0])[0]
+        end = self.plan.visible(self._place(top)[0])[1]
+        sees_all = (start <= block.first) & (block.first + BLOCK <= end)
+        for masked in False, True:
+            with when(sees_all.differs(int(masked))):
+                for index in loop(0, height):
+                    self._scale_scores(block, top + index, index, masked)
+                for index in loop(0, height):
+                    self._weigh(block, index, masked)
+        weights, values = (self.weights.of(INT32), BLOCK // 2), (block.values, self.width)
+        pairs.multiply(self.target, weights, values, self.block_sums, height, (block.count + 1) // 2)
+        for index in loop(0, height):
+            query, new = top + index, self.block_exponents[index]
+            old = self.exponents[query]
+            self.exponents[query] = highest = maximum(old, new)
+            keep, take = (power_of_two((each - highest).broadcast(lanes)) for each in (old, new))
+            total = self.block_totals.load(index * lanes, lanes) * take
+            self.totals[query * lanes] = fma(self.totals.load(query * lanes, lanes), keep, total)
+            sums, block_sums = self.sums + query * self.width, self.block_sums + index * self.width
+            for at in range(0, self.width, lanes):
+                sums[at] = fma(sums.load(at, lanes), keep, block_sums.load(at, lanes).to(FLOAT) * take)
+
+    def _keys(self, block: _Block, masked: bool) -> Iterable[Any]:
+        """The first key of each vector. The loop over a whole block is unrolled."""
+        return loop(0, block.count, self.target.lanes) if masked else range(0, BLOCK, self.target.lanes)
+
+    def _scale_scores(self, block: _Block, query: Value, index: Value, masked: bool) -> None:
+        lanes, (row, head), scale = self.target.lanes, self._place(query), self.scales[query]
+        start, end = ((each - block.first).to(INT32) for each in self.plan.visible(row))
+        highest = Variable(constant(NO_SCORE, lanes))
+        for key in self._keys(block, masked):
+            products = block.products.load(index * BLOCK + key, lanes).to(FLOAT)
+            scores = fma(products * scale, block.scales.load(key, lanes), block.exponents.load(key, lanes))
+            if (bias := self.bias) is not None:
+                scores += bias.table[head].load(bias.centre + block.first + key - bias.pos[row], lanes)
+            if masked:
+                places = constant(range(lanes), element=INT32) + key.to(INT32)
+                scores = choose((places >= start) & (places < end), scores, MASKED_SCORE)
+            self.scores[index * BLOCK + key], highest.value = scores, maximum(highest.value, scores)
+        self.block_exponents[index] = intrinsic("ceil", reduce_lanes(highest.value, maximum))
+
+    def _weigh(self, block: _Block, index: Value, masked: bool) -> None:
+        lanes, exponent = self.target.lanes, self.block_exponents[index]
+        total = Variable(constant(0.0, lanes))
+        for key in self._keys(block, masked):
+            weights = exp2(self.scores.load(index * BLOCK + key, lanes) - exponent)
+            total.value = fma(weights, block.inverses.load(key, lanes), total.value)
+            self.weights[index * BLOCK + key] = pairs.rounded(weights, LARGEST_WEIGHT)
+        self.block_totals[index * lanes] = total.value
+
+    def finish(self, parts: Rows) -> None:
+        lanes, heads = self.target.lanes, self.layout.heads * self.group
+        for index in loop(0, self.task.rows * self.group):
+            row, head = self._place(index)
+            part = parts[row] + (strand_of(self.task.first) * heads + head) * part_size(self.layout)
+            part[0], part[self.width] = self.sums.load(index * self.width, self.width), self.exponents[index]
+            part[self.width + 1] = reduce_lanes(self.totals.load(index * lanes, lanes)) * LARGEST_WEIGHT
+
+
+@by_row
+def join(work: Work, parts: Rows, plan: Plan, out: Rows, *, layout: Layout, group: int) -> None:
+    """Add up each row's strands, in order, and divide by the sum of the weights."""
+    heads, width = layout.heads * group, 2 * layout.value_words
+    for row in loop(*work.part(work.rows)):
+        for head in loop(0, heads):
+            exponent, total = Variable(constant(NO_SCORE)), Variable(constant(0.0))
+            sums = Variable(constant(0.0, layout.d_v))
+            for first in strands(*plan.visible(row)):
+                part = parts[row] + (strand_of(first) * heads + head) * part_size(layout)
+                highest = maximum(exponent.value, part[width])
+                keep, take = power_of_two(exponent.value - highest), power_of_two(part[width] - highest)
+                sums.value = sums.value * keep + part.load(0, layout.d_v) * take
+                exponent.value, total.value = highest, total.value * keep + part[width + 1] * take
+            out[row][head * layout.d_v] = sums.value * (1 / total.value)

@@ -6,7 +6,7 @@ A hypothesis is stored as its last slot in the cache. The slots' parents give it
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from headwise.engine.int8.attention import Chains
+from headwise.engine.int8.chains import Chains
 from headwise.engine.int8.compiler import Work
 from headwise.engine.int8.language import Pointer, Value, Variable, integer, loop, repeat_while, when
 from headwise.engine.int8.scores import Ranking, clear, insert

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import llvmlite
 import numpy as np
 from llvmlite import binding, ir
 
 from headwise.engine.hardware import kernel_folder
-from headwise.engine.int8.language import BUILDER, FLOAT, HALF, INT8, INT32, INT64, Pointer, Rows, Value
+from headwise.engine.int8.language import BUILDER, FLOAT, INT8, INT16, INT32, INT64, Pointer, Rows, Value
 from headwise.engine.int8.targets import Target
 from headwise.errors import HeadwiseError
 from headwise.files import atomic
@@ -22,7 +22,10 @@ from headwise.files import atomic
 # Every kernel is void(arguments, rows, share, shares), with its arguments in 64-bit words.
 SIGNATURE = ir.FunctionType(ir.VoidType(), [INT64.as_pointer(), INT64, INT64, INT64])
 
-_ELEMENTS = {"float32": FLOAT, "float16": HALF, "int8": INT8, "int32": INT32, "int64": INT64}
+Kernel = TypeVar("Kernel", bound=Callable[..., None])
+ROW_KERNELS: set[Callable[..., None]] = set()
+
+_ELEMENTS = {"float32": FLOAT, "int8": INT8, "int16": INT16, "int32": INT32, "int64": INT64}
 _LOCK = threading.Lock()
 
 
@@ -37,6 +40,12 @@ class Work(NamedTuple):
     def part(self, total: Value | int) -> tuple[Value, Value]:
         """The start and end of this share of range(total)."""
         return self.share * total // self.shares, (self.share + 1) * total // self.shares
+
+
+def by_row(kernel: Kernel) -> Kernel:
+    """Mark a kernel whose shares need nothing from other shares of the calls like it just before."""
+    ROW_KERNELS.add(kernel)
+    return kernel
 
 
 class Call(NamedTuple):

@@ -28,6 +28,19 @@ def sum_each(vectors: Sequence[Value]) -> Value:
     return vectors[0]
 
 
+def transpose(vectors: Sequence[Value]) -> list[Value]:
+    """Lane j of the i-th result is lane i of vectors[j]; there are as many vectors as lanes."""
+    vectors, lanes = list(vectors), len(vectors)
+    for size in (1 << level for level in range(lanes.bit_length() - 1)):
+        low = [lane + lanes - size if lane & size else lane for lane in range(lanes)]
+        high = [lane + size for lane in low]
+        vectors = [
+            vectors[i - size].shuffle(high, x) if i & size else x.shuffle(low, vectors[i + size])
+            for i, x in enumerate(vectors)
+        ]
+    return vectors
+
+
 def hadamard(vectors: Sequence[Value]) -> list[Value]:
     """The Walsh-Hadamard transform of the vectors laid end to end.
 
@@ -56,8 +69,23 @@ def exp(x: Value) -> Value:
     """For x < 80, to 4 parts in a million. The floor of e^-60 keeps clear of subnormals, which are slow."""
     x = maximum(x, -60.0)
     whole = fma(x, math.log2(math.e), ROUNDING_BIAS)
-    rest = fma(x, math.log2(math.e), ROUNDING_BIAS - whole)  # from -1/2 to 1/2
-    power = polynomial(rest, 1.0, 0.693121034, 0.240223490, 0.055921976, 0.009666368)  # 2^rest
+    return _two_to_the(whole, fma(x, math.log2(math.e), ROUNDING_BIAS - whole))
+
+
+def exp2(x: Value) -> Value:
+    """For x < 120. It is exactly 0 below 2^-80."""
+    whole = x + ROUNDING_BIAS
+    return choose(x > -80.0, _two_to_the(whole, x - (whole - ROUNDING_BIAS)), 0.0)
+
+
+def power_of_two(whole: Value) -> Value:
+    """`exp2` of a whole number."""
+    return choose(whole > -80.0, ((whole + (ROUNDING_BIAS + 127)).bits(INT32) << 23).bits(FLOAT), 0.0)
+
+
+def _two_to_the(whole: Value, rest: Value) -> Value:
+    """`whole` has had ROUNDING_BIAS added, and `rest` is from -1/2 to 1/2."""
+    power = polynomial(rest, 1.0, 0.693121034, 0.240223490, 0.055921976, 0.009666368)
     return (power.bits(INT32) + (whole.bits(INT32) << 23)).bits(FLOAT)
 
 

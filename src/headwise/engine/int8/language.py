@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 
 BIT, INT8, INT16, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
-HALF, FLOAT = ir.HalfType(), ir.FloatType()
+FLOAT = ir.FloatType()
 
 Operand: TypeAlias = "Value | float"
 
@@ -173,8 +173,7 @@ class Pointer:
         BUILDER.get().store(value.ir, (self + index).of(value.ir.type).ir, align=1)
 
     def load(self, index: Value | int, lanes: int) -> Value:
-        value = Value(BUILDER.get().load((self + index).of(vector(self.element, lanes)).ir, align=1))
-        return value.to(FLOAT) if self.element == HALF else value
+        return Value(BUILDER.get().load((self + index).of(vector(self.element, lanes)).ir, align=1))
 
     @property
     def address(self) -> Value:

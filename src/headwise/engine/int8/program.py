@@ -12,8 +12,7 @@ import torch
 from llvmlite import ir
 
 from headwise.engine.hardware import torch_openmp
-from headwise.engine.int8 import rows as row_kernels
-from headwise.engine.int8.compiler import SIGNATURE, Call, Work, words
+from headwise.engine.int8.compiler import ROW_KERNELS, SIGNATURE, Call, Work, words
 from headwise.engine.int8.language import (
     BUILDER,
     INT32,
@@ -53,7 +52,7 @@ class Program:
     def __init__(self, target: Target, calls: Sequence[Call]) -> None:
         self._calls = calls  # they own the memory that the words point to
         # Consecutive row-wise calls form one stage, so that a row stays in one core's cache through them all.
-        by_row = [each.kernel.__module__ == row_kernels.__name__ for each in calls]
+        by_row = [each.kernel in ROW_KERNELS for each in calls]
         starts = [i for i in range(len(calls)) if not (i and by_row[i - 1] and by_row[i])] + [len(calls)]
         shared = [each for each, alone in zip(calls, by_row, strict=True) if not alone]
         matrices = [part for each in shared for part in each.arguments if isinstance(part, Packed)]

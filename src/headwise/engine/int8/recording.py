@@ -16,7 +16,8 @@ from torch import Tensor
 
 from headwise.engine import plain
 from headwise.engine.fast_paths import NoFastPath, Tracer, Varying
-from headwise.engine.int8 import attention, recurrence, rows
+from headwise.engine.int8 import attention, chains, entries, recurrence, rows
+from headwise.engine.int8.chains import BLOCK, STRANDS, STRIPE, Chains, Plan, Task
 from headwise.engine.int8.compiler import Call
 from headwise.engine.int8.matrix import Matrix, Multiplier, aligned
 from headwise.engine.int8.product import CACHE_LINE, product
@@ -60,12 +61,24 @@ class Recording:
         return self._tables[function]
 
     def bias(self, function: plain.Bias) -> np.ndarray:
-        """[heads, offsets], from `positions` down, with room for a last vector's spare lanes."""
+        """[heads, offsets], in powers of two, from `-positions` up to the end of a last block."""
         if function not in self._tables:
-            self._tables[function] = _array(
-                function(torch.arange(self.positions, -self.positions - 16, -1)).T
-            )
+            offsets = torch.arange(-self.positions, self.positions + BLOCK)
+            self._tables[function] = _array(function(offsets).T * math.log2(math.e))
         return self._tables[function]
+
+    def plan(self, keys: Chains, window: int, group: int) -> Plan:
+        """The tasks of attention over these chains. Layers that ask for the same share them."""
+        name, rows_in_task = (id(keys), window, group), attention.rows_in_task(group)
+        if name not in self._tables:
+            tasks = aligned((self.rows * STRANDS, len(Task._fields)), np.int64)
+            # A chain's first and last blocks are filled out, and kernels look one block further ahead.
+            room = self.rows * (min(window, self.positions) + 2 * BLOCK) + BLOCK
+            slots = None if keys.parents is None else aligned((1, room), np.int32)[0]
+            plan = Plan(keys, window, np.zeros(2, np.int64), tasks, slots)
+            self._tables[name] = Call.of(chains.plan, plan, rows_in_task=rows_in_task)
+        self.calls.append(self._tables[name])
+        return self._tables[name].arguments[0]
 
     def finish(self, *cuts: int) -> list[Program]:
         """A program for the calls before each cut, and one for the rest. Spent buffers are used again."""
@@ -80,8 +93,11 @@ class Recording:
                 lent[buffer] = buffer.array = spare.pop() if spare else buffer.allocate(self.rows)
             for buffer in (buffer for buffer in used if buffer in lent and last_use[buffer] == index):
                 free[buffer.width, buffer.dtype].append(lent.pop(buffer))
-        calls = [each._replace(arguments=resolve(each.arguments)) for each in self.calls]
-        return [Program(self.target, calls[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
+        return [self._program(self.calls[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
+
+    def _program(self, calls: list[Call]) -> Program:
+        distinct = {id(each): each for each in calls}.values()  # a shared plan is made only the first time
+        return Program(self.target, [each._replace(arguments=resolve(each.arguments)) for each in distinct])
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,58 +220,48 @@ class Vectors(Tracer):
         bias: plain.Bias | None = None,
         window: int | None = None,
     ) -> "Vectors":
-        (heads, d_k), (keys, values), recording = self.axes, store.parts, self.recording
-        (kv_heads, key_width), (_, d_v) = store.axes
+        (heads, d_k), layout, recording = self.axes, store.layout, self.recording
         _require(causal == store.causal and (causal or window is None) and not dropout)
-        _require(key_width == d_k and heads % kv_heads == 0)
+        _require(layout.d_k == d_k and heads % layout.heads == 0)
         pos: Any = span.pos
         biases = (
             None if bias is None else attention.Bias(recording.bias(bias), recording.positions, pos.array)
         )
-        out, scale = recording.new(heads, d_v), d_k**-0.5 if scale is None else scale
-        sizes = heads, heads // kv_heads, window or recording.positions
-        recording.call(
-            attention.attend,
-            self,
-            keys,
-            values,
-            store.chains,
-            biases,
-            out,
-            *sizes,
-            d_k=d_k,
-            d_v=d_v,
-            scale=scale,
-        )
+        group, scale = heads // layout.heads, d_k**-0.5 if scale is None else scale
+        plan = recording.plan(store.chains, window or recording.positions, group)
+        strands = min(STRANDS, -(-recording.positions // STRIPE))
+        parts, out = Buffer(strands * heads * attention.part_size(layout)), recording.new(heads, layout.d_v)
+        shape = {"layout": layout, "group": group}
+        recording.call(attention.attend, self, store.entries, plan, biases, parts, **shape, scale=scale)
+        recording.call(attention.join, parts, plan, out, **shape)
         return out
 
 
 class Cache(Tracer):
     """Stands for a Tape of keys and values. With no `capacity`, they last only as long as the pass."""
 
-    def __init__(
-        self, slots: np.ndarray, chains: attention.Chains, capacity: int | None, causal: bool
-    ) -> None:
+    def __init__(self, slots: np.ndarray, chains: Chains, capacity: int | None, causal: bool) -> None:
         self.slots, self.chains, self.capacity, self.causal = slots, chains, capacity, causal
-        self.parts: list[Buffer] = []
+        self.is_written = False
 
     def extend(self, span: Span, *parts: Vectors) -> None:
-        _require(len(parts) == 2)
-        key, value = parts
-        _require(not self.parts and len(key.axes) == len(value.axes) == 2 and key.axes[0] == value.axes[0])
-        self.axes = key.axes, value.axes
-        for part in key, value:
-            self.parts.append(buffer := Buffer(part.width, np.float16))
-            if self.capacity is not None:
-                buffer.array = buffer.allocate(self.capacity)
-            part.recording.call(rows.store, part, self.slots, buffer, width=part.width)
+        _require(len(parts) == 2 and not self.is_written)
+        (key, value), recording, self.is_written = parts, parts[0].recording, True
+        _require(len(key.axes) == len(value.axes) == 2 and key.axes[0] == value.axes[0])
+        self.layout = entries.Layout(key.axes[0], key.axes[1], value.axes[1], recording.target.lanes)
+        # No buffer of rows has this type, so none shares its memory, which is not laid out by row.
+        buffer = Buffer(2 * self.layout.heads * self.layout.words, np.int16)
+        if self.capacity is not None:
+            buffer.array = buffer.allocate(self.capacity)
+        self.entries = entries.Entries(buffer, self.capacity or recording.rows)
+        recording.call(entries.store, key, value, self.slots, self.entries, layout=self.layout)
 
 
 @dataclass(frozen=True, eq=False)
 class Recurrence(Tracer):
     """Stands for a Cell. Each token's value is kept in its slot, where the next token finds it."""
 
-    chains: attention.Chains
+    chains: Chains
 
 
 def resolve(argument: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from headwise.engine.int8.compiler import Work
+from headwise.engine.int8.compiler import Work, by_row
 from headwise.engine.int8.functions import ACTIVATIONS, ROUNDING_BIAS, hadamard, reduce_lanes
 from headwise.engine.int8.language import (
     FLOAT,
@@ -21,7 +21,6 @@ from headwise.engine.int8.language import (
     intrinsic,
     loop,
     maximum,
-    minimum,
     scratch,
     true_lanes,
     when,
@@ -30,7 +29,6 @@ from headwise.engine.int8.product import BLOCK, Packed, Quantized
 from headwise.engine.int8.targets import Coding
 
 LIMIT = 127
-LARGEST_HALF = 65504.0
 
 
 def hadamard_size(width: int) -> int:
@@ -41,6 +39,7 @@ def _own_rows(work: Work) -> Iterator[Value]:
     return loop(*work.part(work.rows))
 
 
+@by_row
 def quantize(
     work: Work,
     x: Rows,
@@ -151,6 +150,7 @@ class Nonzeros(NamedTuple):
     terms: Any  # [rows, 2] the scale, and x · mean
 
 
+@by_row
 def nonzeros(work: Work, x: Rows, gains: Pointer, mean: Pointer, out: Nonzeros, *, width: int) -> None:
     """round(gains × x / scale) in 16 bits, for each x that is not zero."""
     lanes, kept = math.gcd(width, 64), scratch(FLOAT, width + 8)
@@ -180,6 +180,7 @@ def nonzeros(work: Work, x: Rows, gains: Pointer, mean: Pointer, out: Nonzeros, 
         out.terms[row][0], out.terms[row][1] = scale, shift.value
 
 
+@by_row
 def embed(work: Work, ids: Pointer, table: Packed, out: Rows, *, width: int, scale: float) -> None:
     """Look up rows of a quantised matrix, and undo their rounding scale, Hadamard transform and centring."""
     lanes, panel, offset = work.target.lanes, work.target.panel, work.target.weights.offset
@@ -199,6 +200,7 @@ def embed(work: Work, ids: Pointer, table: Packed, out: Rows, *, width: int, sca
                 )
 
 
+@by_row
 def gather(work: Work, ids: Pointer, table: Rows, out: Rows, *, width: int) -> None:
     lanes = math.gcd(width, work.target.lanes)
     for row in _own_rows(work):
@@ -206,6 +208,7 @@ def gather(work: Work, ids: Pointer, table: Rows, out: Rows, *, width: int) -> N
             out[row][at] = table[ids[row]].load(at, lanes)
 
 
+@by_row
 def add(work: Work, a: Rows, b: Rows, out: Rows, *, width: int) -> None:
     lanes = math.gcd(width, work.target.lanes)
     for row in _own_rows(work):
@@ -213,6 +216,7 @@ def add(work: Work, a: Rows, b: Rows, out: Rows, *, width: int) -> None:
             out[row][at] = a[row].load(at, lanes) + b[row].load(at, lanes)
 
 
+@by_row
 def gate(work: Work, x: Rows, out: Rows, *, width: int, activation: str) -> None:
     lanes = math.gcd(width, work.target.lanes)
     for row in _own_rows(work):
@@ -220,6 +224,7 @@ def gate(work: Work, x: Rows, out: Rows, *, width: int, activation: str) -> None
             out[row][at] = ACTIVATIONS[activation](x[row].load(at, lanes)) * x[row].load(at + width, lanes)
 
 
+@by_row
 def norm(
     work: Work,
     x: Rows,
@@ -251,6 +256,7 @@ def norm(
                 target[at] = scaled if bias is None else scaled + bias.load(at, lanes)
 
 
+@by_row
 def rotate(work: Work, x: Rows, waves: Rows, out: Rows, heads: Value, *, width: int, turned: int) -> None:
     """Rotary positions on the first `turned` numbers of each head. `waves` has cosines, then sines."""
     half, lanes = turned // 2, math.gcd(width, turned // 2, work.target.lanes)
@@ -263,11 +269,3 @@ def rotate(work: Work, x: Rows, waves: Rows, out: Rows, heads: Value, *, width: 
                 target[at], target[at + half] = first * cos - second * sin, first * sin + second * cos
             for at in loop(turned, width, lanes):
                 target[at] = source.load(at, lanes)
-
-
-def store(work: Work, x: Rows, slots: Pointer, cache: Rows, *, width: int) -> None:
-    """Write each row to its slot in a half-precision cache."""
-    lanes = math.gcd(width, work.target.lanes)
-    for row in _own_rows(work):
-        for at in loop(0, width, lanes):
-            cache[slots[row]][at] = minimum(maximum(x[row].load(at, lanes), -LARGEST_HALF), LARGEST_HALF)
