@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from headwise.tasks.loading import load
     from headwise.tasks.modules import load_transformer
     from headwise.tasks.parsing.parser import Parser
+    from headwise.tasks.speech.segment import Segment
+    from headwise.tasks.speech.transcriber import Transcriber
+    from headwise.tasks.speech.transcript import Transcript
     from headwise.tasks.training import train
     from headwise.tasks.translating_files import FileResults, Flag, translate_files
     from headwise.translating.translator import Translation, Translator
@@ -41,7 +44,10 @@ __all__ = [
     "MaskedModel",
     "ModelConfig",
     "Parser",
+    "Segment",
     "TextScores",
+    "Transcriber",
+    "Transcript",
     "Transformer",
     "Translation",
     "Translator",
@@ -68,7 +74,10 @@ _HOMES = {
     "MaskedModel": "tasks.encoder.masked.model",
     "ModelConfig": "model.config",
     "Parser": "tasks.parsing.parser",
+    "Segment": "tasks.speech.segment",
     "TextScores": "tasks.lm.scoring",
+    "Transcriber": "tasks.speech.transcriber",
+    "Transcript": "tasks.speech.transcript",
     "Transformer": "model.transformer",
     "Translation": "translating.translator",
     "Translator": "translating.translator",

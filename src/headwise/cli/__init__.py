@@ -29,6 +29,7 @@ from headwise.cli import (
     predict,
     serve,
     train,
+    transcribe,
     translate,
 )
 from headwise.errors import HeadwiseError
@@ -71,6 +72,7 @@ COMMANDS: list[Callable[..., None]] = [
     models.models,
     generate.generate,
     predict.predict,
+    transcribe.transcribe,
     evaluate.evaluate,
     data.data,
     memory.memory,

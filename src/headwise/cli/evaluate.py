@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from headwise.cli import options
+from headwise.cli.progress import Pace
 from headwise.errors import HeadwiseError
 from headwise.tasks.predictor import Predictor
 
 if TYPE_CHECKING:
     from headwise.tasks.lm.language_model import LanguageModel
     from headwise.tasks.lm.scoring import TextScores
+    from headwise.tasks.speech.scoring import WordErrors
+    from headwise.tasks.speech.transcriber import Transcriber
     from headwise.tasks.translation.scoring import Scores
 
 
@@ -76,20 +79,19 @@ def evaluate(
                 "anything but a chat model that translates",
             )
         systems = [each.instructed(formality, instructions) if _is_chat(each) else each for each in systems]
-    if any(isinstance(each, Predictor) for each in systems):
-        if not isinstance(systems[0], Predictor):
-            raise HeadwiseError(
-                f"{against} cannot be compared with {model}. Run `headwise evaluate` on it alone."
-            )
+    if against and _is_scored_alone(systems[1]) and not _is_scored_alone(systems[0]):
+        raise HeadwiseError(
+            f"{against} cannot be compared with {model}. Run `headwise evaluate` on it alone."
+        )
+    if hasattr(systems[0], "transcribe"):
+        unfit = {"--against": against, "--raw": raw or None, "--context": context, "--stride": stride}
+        _refuse(unfit | {"--target-lang": target_lang}, "a transcriber")
+        return _print_result(_score_speech(systems[0], data, encoding, source_lang, beam), as_json)
+    if isinstance(systems[0], Predictor):
         unfit = {"--against": against, "--beam": beam, "--raw": raw or None, "--context": context}
         unfit |= {"--stride": stride, "--source-lang": source_lang, "--target-lang": target_lang}
         _refuse(unfit, "a parser, a classifier or a masked model")
-        result: Any = systems[0].evaluate_files(data, encoding)
-        if as_json:
-            options.print_json(dataclasses.asdict(result))
-        else:
-            options.print_rows(result.rows())
-        return
+        return _print_result(systems[0].evaluate_files(data, encoding), as_json)
     scorers = [each for each in systems if hasattr(each, "score")]
     if 0 < len(scorers) < len(names):
         raise HeadwiseError(
@@ -123,6 +125,28 @@ def evaluate(
         options.print_json(dataclasses.asdict(scores))
     else:
         print_scores(scores, against)
+
+
+def _is_scored_alone(model: object) -> bool:
+    return isinstance(model, Predictor) or hasattr(model, "transcribe")
+
+
+def _print_result(result: Any, as_json: bool) -> None:
+    if as_json:
+        options.print_json(dataclasses.asdict(result))
+    else:
+        options.print_rows(result.rows())
+
+
+def _score_speech(
+    transcriber: "Transcriber", data: list[str], encoding: str, source_lang: str | None, beam: int | None
+) -> "WordErrors":
+    from headwise.data.recordings import read_recordings
+    from headwise.tasks.speech.scoring import score_recordings
+
+    recordings = read_recordings(data, encoding)
+    with Pace(lambda: len(recordings), "recording", wanted=True) as pace:
+        return score_recordings(transcriber, recordings, source_lang, beam, lambda: pace.advance(1, 1))
 
 
 def _is_chat(model: object) -> bool:

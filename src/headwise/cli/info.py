@@ -80,6 +80,8 @@ def _shape_rows(shape: "ModelConfig") -> dict[str, str]:
         "heads": f"{shape.heads}{shared}, with d_k {d_k} and d_v {d_v}",
         "positions": f"{shape.positions}, up to {shape.max_positions:,}",
     }
+    if shape.mel_bands:
+        rows["sound"] = f"{shape.mel_bands} bands, in {shape.sound_positions:,} positions"
     if size := shape.image_size:
         rows["pictures"] = f"{size} × {size} × {shape.channels}, in patches of {shape.patch_size}"
     elif shape.source_vocab_size:
@@ -104,6 +106,8 @@ def _fields(model: "StoredModel") -> dict[str, Any]:
     }
     if model.task == "lm":
         return fields | {"sampling": dict(model.sampling), "chat": model.chat is not None}
+    if model.task == "speech":
+        return fields | {"source_langs": _spoken(model)}
     if model.task != "translation":
         return fields | {"labels": model.details.get("labels", [])}
     sides = {"source_lang": model.languages.sources, "target_lang": model.languages.targets}
@@ -120,6 +124,8 @@ def _rows(model: "StoredModel") -> dict[str, str]:
             "task": "language model, with a chat template" if model.chat else "language model",
             "context": f"{model.config.max_positions:,} tokens",
         } | ({"sampling": _listed(model.sampling)} if model.sampling else {})
+    elif model.task == "speech":
+        rows = {"task": "speech to text", "languages": ", ".join(_spoken(model))}
     elif model.task != "translation":
         rows = _predictor_rows(model)
     else:
@@ -132,6 +138,10 @@ def _rows(model: "StoredModel") -> dict[str, str]:
         revision = f", revision {origin.revision}" if origin.revision else ""
         rows["origin"] = f"{origin.name} ({origin.family}){revision}"
     return rows | ({"notices": " ".join(model.notices)} if model.notices else {})
+
+
+def _spoken(model: "StoredModel") -> list[str]:
+    return list(model.details["languages"]) or ["en"]
 
 
 def _predictor_rows(model: "StoredModel") -> dict[str, str]:

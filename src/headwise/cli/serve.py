@@ -20,8 +20,8 @@ def serve(
         list[str] | None,
         Argument(
             metavar="[MODEL]...",
-            help="Translators and language models: folders or hub names. The default, firefox, is all of "
-            "Firefox's directions, each downloaded when it is first asked for.",
+            help="Translators, language models and Whisper: folders or hub names. The default, firefox, is "
+            "all of Firefox's directions, each downloaded when it is first asked for.",
         ),
     ] = None,
     host: options.Host = "127.0.0.1",
@@ -85,6 +85,9 @@ def serve(
             f"{each.name}: {', '.join(each.sources)} → {', '.join(each.targets)}" for each in service.offers
         ]
         lines += [f"{name}: completions, at {hosting.address(listener)}/v1" for name in service.writers]
+        lines += [
+            f"{name}: transcription, at {hosting.address(listener)}/v1" for name in service.transcribers
+        ]
         if not (keys or hosting.is_private(listener)):
             lines.append("Anyone who can reach this address may use it. --api-keys would limit that.")
         options.print_notices([*service.notices, *lines])

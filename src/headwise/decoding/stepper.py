@@ -1,7 +1,7 @@
 """A batch part-way through decoding. A stepper holds all the state, so one model serves many at once."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -12,9 +12,12 @@ from headwise.attention import Span, Stores
 from headwise.attention.stores import rewind, select
 from headwise.engine.hardware import Runtime
 from headwise.engine.span import Context
-from headwise.model.transformer import Transformer
+from headwise.model.transformer import Memory, Transformer
 
 PADDING = -1
+
+# Each is a text's ids or, for a model of sound, the encoder's output [S, D], which a backend's `hear` gives.
+Sources: TypeAlias = Sequence[Any]
 
 
 class Stepper(Protocol):
@@ -45,7 +48,7 @@ class PlainStepper:
         self,
         model: Transformer,
         runtime: Runtime,
-        sources: Sequence[Sequence[int]] | None,
+        sources: Sources | None,
         stores: Stores | None = None,
         head_mask: dict[tuple[str, int], Tensor] | None = None,
     ) -> None:
@@ -55,11 +58,16 @@ class PlainStepper:
         self.lengths = np.zeros(1, np.int64)  # of each row's own text
         self.columns, self.padded = 0, False
         if sources is not None:
-            source = self._tensor(pad(sources))
             with torch.inference_mode(), runtime.autocast():
-                memory = model.encode(source.clamp(min=0), Span.over(source != PADDING, context))
-                model.decoder.remember(memory, self.states)
+                model.decoder.remember(self._memory(sources, context), self.states)
         self.from_encoder = context.shared
+
+    def _memory(self, sources: Sources, context: Context) -> Memory:
+        if self.model.sound is not None:
+            heard = torch.stack(list(sources))
+            return Memory(heard, Span.over(heard.new_ones(heard.shape[:2], dtype=torch.bool), context))
+        source = self._tensor(pad(sources))
+        return self.model.encode(source.clamp(min=0), Span.over(source != PADDING, context))
 
     @torch.inference_mode()
     def advance(self, tokens: np.ndarray, every: bool = False) -> Tensor:

@@ -59,7 +59,7 @@ def load(  # type: ignore[misc]  # the overloads abbreviate the options
     It gives a `Translator`, `LanguageModel`, `Parser`, `MaskedModel`, `Classifier` or `Transcriber`, by the
     model's own task; `task="lm"` lets a translator such as T5 take prompts, and `task="translation"` makes a
     translator of a chat model. An OpenAI-compatible endpoint, named as "NAME@URL", is a translator too.
-    `threads` sets PyTorch's thread count for the whole process. `settings` change the model in any way that
+    `threads` sets PyTorch's thread count in the whole process. `settings` change the model in any way that
     its weights still fit, such as `{"positions": "yarn(factor=4)"}`.
 
     With no `model`, Firefox's translator from `source_lang` into `target_lang` is downloaded, once.

@@ -22,6 +22,8 @@ def choose_backend(config: ModelConfig, weights: Mapping[str, Tensor], runtime: 
             from headwise.decoding.backends.int8 import Int8Backend  # LLVM is slow to import
 
             return Int8Backend(model, runtime, target)
+        if config.mel_bands:
+            raise NoFastPath("its source is sound")
         if runtime.device.type == "cuda":
             from headwise.decoding.backends.cuda import CudaBackend
 

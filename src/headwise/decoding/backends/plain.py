@@ -7,17 +7,17 @@ from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from headwise.decoding.batching import longest_first
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens, beam_search
 from headwise.decoding.constrained import Constraints, constrained_search
-from headwise.decoding.stepper import PlainStepper, Stepper
+from headwise.decoding.stepper import PlainStepper, Sources, Stepper
 from headwise.engine.hardware import Runtime
 from headwise.model.building import build_cache
 from headwise.model.transformer import Transformer
 
-Sources: TypeAlias = Sequence[Sequence[int]]
 HeadMask: TypeAlias = dict[tuple[str, int], Tensor]
 
 
@@ -35,6 +35,14 @@ class PlainBackend:
     def start(self, sources: Sources | None, rows: int, length: int) -> AbstractContextManager[Stepper]:
         """A stepper for at most `rows` rows of `length` tokens. A language model has no sources."""
         return nullcontext(PlainStepper(self.model, self.runtime, sources, self._stores, self._head_mask))
+
+    @torch.inference_mode()
+    def hear(self, spectrogram: np.ndarray) -> Tensor:
+        """A model of sound's source, from [bands, frames]. It is costly, so several searches may share it."""
+        assert self.model.sound is not None
+        with self.runtime.autocast():
+            sound = self.model.sound(torch.from_numpy(spectrogram).to(self.runtime.device)[None])
+            return self.model.hear(sound).vectors[0]
 
     def beam_search(
         self, stepper: Stepper, tokens: Tokens, limits: np.ndarray, config: SearchConfig, n_best: int

@@ -32,7 +32,7 @@ class Answer(Protocol):
 
 def model_names(service: Service) -> list[str]:
     """A translator has a name for each target, unless it has only one."""
-    names = list(service.writers)
+    names = [*service.writers, *service.transcribers]
     for name, directions in service.directions_of.items():
         is_plain = len(directions.targets) == 1 and name not in service.writers
         names += [name] if is_plain else [f"{name}:{target}" for target in directions.targets]
@@ -40,7 +40,7 @@ def model_names(service: Service) -> list[str]:
 
 
 def require_model(service: Service, model: str) -> None:
-    if model not in service.writers:
+    if model not in (*service.writers, *service.transcribers):
         _translator(service, model)
 
 
@@ -51,6 +51,8 @@ async def answer(
     made: Answer
     if model in service.writers:
         made = _Written(service, request, model, prompts, n, options)
+    elif model in service.transcribers:
+        raise HeadwiseError(f"{model} transcribes. Send it a recording, at /v1/audio/transcriptions.")
     elif n > 1:
         raise HeadwiseError("A translator gives one answer. Leave out n.")
     else:

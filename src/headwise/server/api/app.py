@@ -13,7 +13,16 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from headwise.server.api import deepl, deepl_v3, libretranslate, openai, openai_responses, page, page_files
+from headwise.server.api import (
+    deepl,
+    deepl_v3,
+    libretranslate,
+    openai,
+    openai_audio,
+    openai_responses,
+    page,
+    page_files,
+)
 from headwise.server.api.gate import Gate, route_of
 from headwise.server.api.on_demand import OnDemand
 from headwise.server.api.refusals import LibreTranslateError, documented, error_response
@@ -27,6 +36,7 @@ ROUTERS = (
     deepl.router,
     deepl_v3.router,
     openai.router,
+    openai_audio.router,
     openai_responses.router,
     page.router,
     page_files.router,
@@ -99,3 +109,5 @@ def _warm_up(service: Service) -> None:
         translate_texts(service, ["A <b>warm</b> start for %s. And more."], source, target)
     for writer in service.writers.values():
         writer.model.generate("A", max_tokens=2)
+    for transcriber in service.transcribers.values():
+        transcriber.listener.warm_up()

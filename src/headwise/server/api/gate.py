@@ -21,6 +21,7 @@ from headwise.server.api.refusals import Refusal, error_response
 
 UPLOAD_PATH = "/translate_file"
 PAGE_UPLOADS = "/page/files"  # and the paths below it
+AUDIO_UPLOADS = "/v1/audio/"
 CLIENT_LEFT = 499  # nginx's name for it; nobody is there to be sent it
 FAILED = "The server failed. Its log says where."
 
@@ -28,7 +29,8 @@ FAILED = "The server failed. Its log says where."
 class Gate:
     def __init__(self, app: ASGIApp, queue: int, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
-        self._capacity = {"requests": queue, "files": min(queue, limits.UPLOADS_AT_ONCE)}
+        uploads = min(queue, limits.UPLOADS_AT_ONCE)
+        self._capacity = {"requests": queue, "files": uploads, "recordings": uploads}
         self._in_progress: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -62,10 +64,8 @@ class Gate:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A request takes its place before its body is read, so that the bodies' memory is bounded too."""
-        kind = "files" if scope["path"].startswith((UPLOAD_PATH, PAGE_UPLOADS)) else "requests"
-        receive = _with_body_limits(
-            scope, receive, limits.UPLOAD_BYTES if kind == "files" else limits.BODY_BYTES
-        )
+        kind, max_bytes = _kind_of(scope["path"])
+        receive = _with_body_limits(scope, receive, max_bytes)
         if scope["method"] not in ("POST", "PUT", "PATCH"):  # so /health and /metrics answer when it is full
             return await self._app(scope, receive, send)
         if self._in_progress[kind] >= self._capacity[kind]:
@@ -78,6 +78,15 @@ class Gate:
                 await self._app(scope, receive, send)
         finally:
             self._in_progress[kind] -= 1
+
+
+def _kind_of(path: str) -> tuple[str, int]:
+    """The queue that a request waits in, and the most bytes in its body."""
+    if path.startswith((UPLOAD_PATH, PAGE_UPLOADS)):
+        return "files", limits.UPLOAD_BYTES
+    if path.startswith(AUDIO_UPLOADS):
+        return "recordings", limits.AUDIO_BYTES
+    return "requests", limits.BODY_BYTES
 
 
 def route_of(scope: Scope) -> str:

@@ -12,6 +12,7 @@ PAGE_GLOSSARY_CHARACTERS = 100_000  # it comes with every request
 
 UPLOAD_BYTES = 10 * MB
 UPLOADS_AT_ONCE = 4  # a parsed document is many times the size of its file
+AUDIO_BYTES, AUDIO_HOURS = 100 * MB, 4  # an upload waits on the disk, and is decoded a little at a time
 DOWNLOAD_BYTES = 256 * MB  # of all the translated files that wait to be fetched
 DOWNLOADS = 1_000
 DOWNLOAD_SECONDS, SECONDS_AFTER_DOWNLOAD = 30 * 60, 60

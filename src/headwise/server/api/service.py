@@ -16,6 +16,7 @@ from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
+from headwise.data.audio import require_decoder
 from headwise.decoding.backends.pool import CALLER_GONE, Abandoned, BatchPool, raise_if_abandoned
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
@@ -33,6 +34,7 @@ from headwise.server.api.on_demand import OnDemand
 from headwise.server.api.refusals import Refusal
 from headwise.tasks.lm.translating import LocalChat
 from headwise.tasks.loading import for_task, is_chat_model
+from headwise.tasks.speech.transcriber import Transcriber
 from headwise.tasks.table import wrong_task
 from headwise.tasks.translation.firefox import open_firefox
 from headwise.translating.backend import BackendFailure
@@ -64,10 +66,11 @@ class Service:
         self.glossaries = Glossaries(options.glossaries)
         self.characters: Counter[str] = Counter()  # translated since the start, by owner
         self.writers: dict[str, SharedModel] = {}
+        self.transcribers: dict[str, Transcriber] = {}
         self.notices: list[str] = []
         self.pools: list[BatchPool | OnDemand] = []
         self._owners = set(map(_owner, options.keys))
-        self._threads = ThreadPoolExecutor(2 * options.queue)  # more than `Gate` lets in, so none waits
+        self._threads = ThreadPoolExecutor(3 * options.queue)  # more than `Gate` lets in, so none waits
         # Clients see these names, so a folder's place is left out.
         names = [Path(os.path.abspath(each)).name if Path(each).is_dir() else each for each in models]  # noqa: PTH100
         if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -100,8 +103,14 @@ class Service:
             self.notices += translator.notices
             return self._offers_by_backend(name, translator)
         stored = open_model(model)
+        if stored.task == "speech":
+            require_decoder()
+            self.transcribers[name] = transcriber = for_task(replace(stored, name=name), runtime)
+            transcriber.beam(self.options.beam)
+            self.notices += transcriber.notices
+            return []
         if stored.task not in ("translation", "lm"):
-            raise wrong_task(model, stored.task, "a translator or a language model")
+            raise wrong_task(model, stored.task, "a translator, a language model or a transcriber")
         # An encoder-decoder that offers no languages, such as a summariser, answers prompts.
         translates = stored.task == "translation" and bool(stored.languages.routes or all(flags))
         opened = for_task(replace(stored, name=name), runtime, "translation" if translates else "lm")

@@ -1,11 +1,14 @@
 """Decoding in int8 on a CPU, by replaying recorded passes of the model: one native call for a whole step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from headwise.decoding.backends.int8.encoder import record_encoder
 from headwise.decoding.backends.int8.fused_beam import fused_beam_search
 from headwise.decoding.backends.int8.stepper import PASS_ROWS, ReplayStepper
 from headwise.decoding.backends.int8.workspace import Capacity, Workspace
@@ -32,25 +35,42 @@ class Int8Backend(PlainBackend):
         self._idle = [
             self._workspace(Capacity(PASS_ROWS, min(256, model.config.max_positions), 1 << 14, 1 << 12))
         ]
-        self._busy: set[Workspace] = set()
+        self._busy: set[object] = set()
+        self._encoder = None if model.sound is None else record_encoder(model, target)
 
     @contextmanager
     def start(self, sources: Sources | None, rows: int, length: int) -> Iterator[ReplayStepper]:
         sizes = [len(source) for source in sources or [()]]
-        needed = Capacity(max(rows, *sizes), max(length, *sizes), rows * length, sum(sizes))
+        longest = max(sizes) if self.model.sound is None else 0  # sound is encoded already
+        needed = Capacity(max(rows, longest), max(length, longest), rows * length, sum(sizes))
         try:
             space = self._idle.pop()
         except IndexError:
             space = self._workspace(needed._replace(rows=max(needed.rows, PASS_ROWS)))
         if any(map(int.__gt__, needed, space.capacity)):
             space = self._workspace(Capacity(*map(max, needed, space.capacity)))
-        self._busy.add(space)
         try:
-            # Batches in progress share the cores, so that the last one of many has them all.
-            yield ReplayStepper(space, sources, lambda: max(1, self.runtime.threads // len(self._busy)))
+            with self._sharing_cores() as threads:
+                yield ReplayStepper(space, sources, threads)
         finally:
-            self._busy.remove(space)
             self._idle.append(space)
+
+    @torch.inference_mode()
+    def hear(self, spectrogram: np.ndarray) -> Tensor:
+        if self.model.sound is None or self._encoder is None:
+            return super().hear(spectrogram)
+        with self._sharing_cores() as threads:
+            (sound,) = self.model.sound(torch.from_numpy(spectrogram)[None])
+            return self._encoder.run(sound, [len(sound)], threads())
+
+    @contextmanager
+    def _sharing_cores(self) -> Iterator[Callable[[], int]]:
+        """Gives the threads to use now. Batches in progress share them, so the last of many has them all."""
+        self._busy.add(batch := object())
+        try:
+            yield lambda: max(1, self.runtime.threads // len(self._busy))
+        finally:
+            self._busy.remove(batch)
 
     def beam_search(
         self, stepper: Any, tokens: Tokens, limits: np.ndarray, config: SearchConfig, n_best: int

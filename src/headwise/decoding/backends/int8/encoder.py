@@ -34,7 +34,7 @@ class EncoderReplayer:
 
     def run(self, x: Tensor, sizes: Sequence[int], threads: int) -> Tensor:
         """The stack's output for x [tokens, D], which holds inputs of these sizes end to end."""
-        if not 0 < min(sizes) <= max(sizes) <= self.model.config.max_positions:  # kernels check no bounds
+        if not 0 < min(sizes) <= max(sizes) <= self.model.config.encoder_positions:  # kernels check no bounds
             raise IndexError("An input is empty, or longer than the model's positions.")
         try:
             recorded = self._idle.pop()
@@ -58,7 +58,7 @@ class _Pass:
     def __init__(self, model: Transformer, target: Target, rows: int) -> None:
         self.rows, (self._pos, last, size) = rows, np.zeros((3, rows), np.int32)
         self._keys = Chains(last, size, None)
-        recording = Recording(target, rows, min(rows, model.config.max_positions))
+        recording = Recording(target, rows, min(rows, model.config.encoder_positions))
         x: Any = recording.new(model.config.d_model)
         x.buffer.array = x.buffer.allocate(rows)
         states = model.encoder.new_state(Caches(np.arange(rows, dtype=np.int32), self._keys, None, False))

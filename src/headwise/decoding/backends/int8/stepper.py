@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from headwise.decoding.backends.int8.workspace import Workspace
-from headwise.decoding.stepper import PADDING
+from headwise.decoding.stepper import PADDING, Sources
 
 PASS_ROWS = 256  # tokens in one pass over sources or prompts: few enough that their activations stay in cache
 
@@ -15,13 +15,13 @@ PASS_ROWS = 256  # tokens in one pass over sources or prompts: few enough that t
 class ReplayStepper:
     """A `Stepper` whose rows are each four numbers, in a workspace's caches."""
 
-    def __init__(
-        self, space: Workspace, sources: Sequence[Sequence[int]] | None, threads: Callable[[], int]
-    ) -> None:
+    def __init__(self, space: Workspace, sources: Sources | None, threads: Callable[[], int]) -> None:
         self.space, self.threads = space, threads
         self._used = 0  # slots
         # [4, rows]: the last slot and the length of the row's own text, then of its source.
-        self._rows: np.ndarray | None = None if sources is None else self._encode(sources)
+        self._rows: np.ndarray | None = None
+        if sources is not None:
+            self._rows = self._remember(sources) if space.hears else self._encode(sources)
         self._live: np.ndarray | None = None  # the rows worth computing, if not all
 
     def advance(self, tokens: np.ndarray, every: bool = False) -> Tensor:
@@ -68,6 +68,18 @@ class ReplayStepper:
             space.source.last[rows], space.source.size[rows] = count - 1, size
             state.append((-1, 0, used - 1, size))
         space.encode.run(count, self.threads())
+        return np.array(state, np.int32).T
+
+    def _remember(self, sources: Sequence[Tensor]) -> np.ndarray:
+        """For sound, which is encoded already."""
+        space, state, used = self.space, [], 0
+        for source in sources:
+            for part in source.split(PASS_ROWS):
+                count = len(part)
+                space.heard[:count, : part.shape[1]] = part.numpy()
+                space.slots[:count], used = space.in_order[:count] + used, used + count
+                space.encode.run(count, self.threads())
+            state.append((-1, 0, used - 1, len(source)))
         return np.array(state, np.int32).T
 
     def feed(self, tokens: np.ndarray) -> int:

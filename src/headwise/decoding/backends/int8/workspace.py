@@ -47,7 +47,7 @@ class Workspace:
     def __init__(self, model: Transformer, target: Target, capacity: Capacity) -> None:
         if model.config.logit_cap:
             raise NoFastPath("it caps its logits")
-        self.target, self.capacity = target, capacity
+        self.target, self.capacity, self.hears = target, capacity, model.sound is not None
         self.searches: list[Any] = []  # what the last few kinds of search built on these arrays
         self.tokens, self.pos, self.slots, *ends = np.zeros((7, capacity.rows), np.int32)
         self.in_order = np.arange(capacity.rows, dtype=np.int32)
@@ -60,7 +60,14 @@ class Workspace:
         own = model.decoder.new_state(Caches(self.slots, self.own, capacity.slots, True))
         cross = model.decoder.new_state(Caches(self.slots, self.source, capacity.source_slots, False))
         states = [BlockState(a.own, b.cross) for a, b in zip(own, cross, strict=True)]
-        if model.config.encoder_layers:
+        if model.sound is not None:  # the encoder has a pass of its own, whose output is put in `heard`
+            heard: Any = recording.new(model.config.d_model)
+            self.heard = heard.buffer.array = heard.buffer.allocate(capacity.rows)
+            model.decoder.remember(Memory(heard, span), states)
+            # There are more keys of sound than the decoder has positions, so those are tabulated first.
+            recording.table(model.decoder.positions)
+            recording.positions = max(capacity.positions, model.config.sound_positions)
+        elif model.config.encoder_layers:
             passing = model.encoder.new_state(Caches(self.in_order, self.source, None, False))
             vectors = model.encoder(model.embed(tokens, "source"), span, None, passing)
             model.decoder.remember(Memory(vectors, span), states)

@@ -1,0 +1,225 @@
+"""`headwise transcribe`."""
+
+import dataclasses
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from headwise.cli import options
+from headwise.cli.progress import Pace
+from headwise.errors import HeadwiseError, unknown_name
+from headwise.files import open_output, refuse_to_replace, require_writable
+
+if TYPE_CHECKING:
+    from headwise.tasks.speech.transcriber import Transcriber
+    from headwise.tasks.speech.transcript import Transcript
+    from headwise.translating.translator import Translator
+
+FORMATS = "txt", "srt", "vtt", "json"
+
+
+def transcribe(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A Whisper folder, or a hub name such as openai/whisper-base.")
+    ],
+    audio: Annotated[
+        list[str], Argument(metavar="AUDIO...", help="WAV, FLAC, MP3, Ogg, M4A, videos and their like.")
+    ],
+    output: Annotated[
+        str | None,
+        Option(
+            "--out", "-o", metavar="PATH", help="Write to this file, or a file for each into this folder."
+        ),
+    ] = None,
+    format_name: Annotated[
+        str | None,
+        Option("--format", metavar="NAME", help="txt, srt, vtt or json. By default, that of --out, or txt."),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace transcripts that exist.")] = False,
+    source_lang: Annotated[
+        str | None, Option(metavar="TAG", help="The language that is spoken. By default it is detected.")
+    ] = None,
+    target_lang: Annotated[str | None, Option(metavar="TAG", help="Translate into this language.")] = None,
+    translator: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL", help="What translates. By default one of Firefox's is chosen and downloaded."
+        ),
+    ] = None,
+    beam: Annotated[int | None, Option(metavar="N", help="Beam width; 1 is greedy. By default 5.")] = None,
+    fail_on_flags: Annotated[
+        bool, Option("--fail-on-flags", help="Exit with code 1 if anything is flagged.")
+    ] = False,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Write down speech, as text or subtitles, in its own language or another.
+
+    If a file is damaged it is named, the others go on, and the exit code is 2.
+    """
+    from headwise.data.audio import require_decoder
+    from headwise.pretrained.firefox import ALL_PAIRS
+
+    if Path(model).is_file():
+        raise HeadwiseError(f"{model} is a file. Name a model first, such as openai/whisper-base.")
+    if translator and not target_lang:
+        raise HeadwiseError("--translator needs --target-lang, the language to translate into.")
+    kind = _format_of(format_name, as_json, output)
+    targets = _targets(audio, output, kind, overwrite)
+    require_decoder()
+    transcriber: Transcriber = options.load_model(model, "speech", device, precision, threads)
+    transcriber.language(source_lang), transcriber.beam(beam)  # a bad one is no file's fault
+
+    @cache
+    def load_translator(name: str) -> "Translator":
+        return options.load_model(name, "translation", device, precision, threads)
+
+    def translator_from(language: str | None) -> "Translator":
+        from headwise.pretrained.firefox.catalogue import name_for
+
+        is_named = translator not in (None, ALL_PAIRS)
+        return load_translator(translator if is_named else name_for(language or "", target_lang or ""))
+
+    if target_lang:
+        _check_direction(translator_from, translator not in (None, ALL_PAIRS), source_lang, target_lang)
+    has_failed = has_flags = False
+    for name, target in zip(audio, targets, strict=True):
+        try:
+            transcript = _listen(transcriber, name, source_lang, beam)
+            if target_lang and transcript.needs_translating(target_lang):
+                transcript = _translated(transcript, name, translator_from, target_lang)
+            _write(
+                _rendered(transcript, kind, name, names_lines=not output and len(audio) > 1),
+                target,
+                overwrite,
+            )
+        except HeadwiseError as error:
+            _say(f"Error: {error}")
+            has_failed = True
+            continue
+        _report(transcript, name)
+        has_failed |= transcript.damage is not None
+        has_flags |= any(segment.flags for segment in transcript.segments)
+    raise Exit(2 if has_failed else int(fail_on_flags and has_flags))
+
+
+def _format_of(asked: str | None, as_json: bool, output: str | None) -> str:
+    from headwise.translating.file_plan import names_folder
+
+    if asked is not None and asked not in FORMATS:
+        raise unknown_name("format", asked, FORMATS)
+    suffix = Path(output).suffix.lower().lstrip(".") if output and not names_folder(output) else ""
+    named = {name for name in (asked, "json" if as_json else None, suffix) if name in FORMATS}
+    if len(named) > 1:
+        raise HeadwiseError(f"Both {' and '.join(sorted(map(str, named)))} are asked for. Choose one format.")
+    if suffix and not named:
+        raise HeadwiseError(f"The name {output} gives no format. End it with .txt, .srt, .vtt or .json.")
+    return named.pop() or "" if named else "txt"
+
+
+def _targets(audio: list[str], output: str | None, kind: str, overwrite: bool) -> list[Path | None]:
+    """Where each transcript goes. Whatever would stop one being written is refused before any work."""
+    from headwise.translating.file_plan import names_folder
+
+    if output is None:
+        if len(audio) > 1 and kind in ("srt", "vtt"):
+            raise HeadwiseError("Each recording needs a subtitle file of its own. Name a folder with -o.")
+        return [None] * len(audio)
+    if names_folder(output) or (len(audio) > 1 and not Path(output).suffix):
+        targets = [Path(output, f"{Path(name).stem}.{kind}") for name in audio]
+    elif len(audio) > 1:
+        raise HeadwiseError(
+            f"Several recordings cannot all go into {output}. Give -o a folder, such as out/."
+        )
+    else:
+        targets = [Path(output)]
+    if shared := [target for target, count in Counter(targets).items() if count > 1]:
+        raise HeadwiseError(f"Two recordings would both be written to {shared[0]}. Rename one of them.")
+    recordings = {Path(name).resolve() for name in audio}
+    for target in targets:
+        if target.resolve() in recordings:
+            raise HeadwiseError(f"{target} is one of the recordings. Give -o another name.")
+        if not overwrite:
+            refuse_to_replace(target)
+    require_writable(targets[0].parent)
+    return list(targets)
+
+
+def _check_direction(
+    translator_from: Callable[[str | None], "Translator"], is_named: bool, source: str | None, target: str
+) -> None:
+    """Refuse now, and not after an hour of sound, what can be known to fail."""
+    from headwise.languages import closest_tag, language_of_name
+
+    if (tag := language_of_name(target)) is None:
+        raise HeadwiseError(f"--target-lang {target} is no known language. Give a tag such as de.")
+    if source and closest_tag(tag, [source]):
+        return
+    if source:
+        translator_from(source).options(source, tag)
+    elif is_named and (offered := translator_from(None).target_langs) and not closest_tag(tag, offered):
+        raise HeadwiseError(f"The translator does not write {target}. It writes {', '.join(offered)}.")
+
+
+def _listen(transcriber: "Transcriber", name: str, source_lang: str | None, beam: int | None) -> "Transcript":
+    with Pace(lambda: 1, "second", wanted=True) as pace:
+        shown = 0.0, 0
+
+        def show(seconds: float, total: float | None) -> None:
+            nonlocal shown
+            before, shown = shown, (seconds / total if total else 0.0, int(seconds))
+            pace.advance(shown[0] - before[0], shown[1] - before[1])
+
+        return transcriber.transcribe(name, source_lang=source_lang, beam=beam, progress=show)
+
+
+def _translated(
+    transcript: "Transcript", name: str, translator_from: Callable[[str | None], "Translator"], target: str
+) -> "Transcript":
+    try:
+        return transcript.translated(translator_from(transcript.language), target)
+    except HeadwiseError as error:
+        raise HeadwiseError(f"{name} is in {transcript.language}, and was not translated. {error}") from error
+
+
+def _rendered(transcript: "Transcript", kind: str, name: str, names_lines: bool) -> str:
+    if kind == "json":
+        fields = {"file": name, "text": transcript.text} | dataclasses.asdict(transcript)
+        return json.dumps(fields, ensure_ascii=False) + "\n"
+    if kind == "txt":
+        lead = f"{options.printable(name)}\t" if names_lines else ""
+        return "".join(f"{lead}{segment.text}\n" for segment in transcript.segments if segment.text)
+    return transcript.srt() if kind == "srt" else transcript.vtt()
+
+
+def _write(text: str, target: Path | None, overwrite: bool) -> None:
+    if target is None:
+        print(text, end="", flush=True)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open_output(target, overwrite) as stream:
+        stream.write(text.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
+
+
+def _report(transcript: "Transcript", name: str) -> None:
+    from headwise.tasks.speech.subtitles import clock
+
+    if transcript.damage:
+        _say(f"Error: {transcript.damage} What could be read is transcribed.")
+    for segment in transcript.segments:
+        for flag, note in zip(segment.flags, segment.notes, strict=True):
+            _say(f"{name}, {clock(segment.start)} to {clock(segment.end)}: {flag}. {note}")
+    if not transcript.text:
+        _say(f"{name}: no speech was found in its {transcript.seconds:,.1f} s.")
+
+
+def _say(message: str) -> None:
+    print(options.printable(message), file=sys.stderr)

@@ -1,0 +1,129 @@
+"""The sound of an audio or video file, as one channel at Whisper's rate. FFmpeg decodes it, through PyAV."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from headwise.data.spectrogram import RATE
+from headwise.errors import HeadwiseError, missing_extra
+
+if TYPE_CHECKING:
+    from av import AudioFrame
+
+# Playlists are left out, since FFmpeg would open whatever files and addresses they name.
+_CONTAINERS = "aac,ac3,aiff,amr,asf,au,avi,caf,flac,flv,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav"
+_LENGTH_IS_GUESSED = "aac", "ac3", "amr", "mp3", "mpeg", "mpegts"  # from the bit rate, or the last packet
+_BLOCK_SECONDS = 5
+_GAPS = 0.1, 600  # seconds. A shorter gap in a file's clock is rounding, and a longer one is a reset.
+
+
+def require_decoder() -> Any:
+    try:
+        import av
+    except ModuleNotFoundError as error:
+        raise missing_extra("PyAV", "speech") from error
+    return av
+
+
+class AudioFile:
+    """Iterate once for blocks of samples, so that no recording is ever whole in memory."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self.name, self._av = name, require_decoder()
+        self.damage: str | None = None  # after reading, a sentence on any part that was lost
+        try:
+            self._container = self._av.open(
+                file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore"
+            )
+        except (self._av.FFmpegError, OSError, ValueError):  # the last two come from seeking past its ends
+            raise HeadwiseError(
+                f"{name} is empty or damaged, or is not audio or video. "
+                "headwise reads WAV, FLAC, MP3, Ogg, M4A, MP4, WebM and their like."
+            ) from None
+        self._stream = self._container.streams.best("audio")
+        if self._stream is None or self._stream.codec_context is None:
+            raise HeadwiseError(f"{name} has no sound track that can be read.")
+
+    @property
+    def declared_seconds(self) -> float | None:
+        """The length of the sound, if the file states it."""
+        stream, container = self._stream, self._container
+        if stream.duration:
+            return float(stream.duration * stream.time_base)
+        is_alone = len(container.streams) == 1
+        return container.duration / self._av.time_base if container.duration and is_alone else None
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        declared, is_exact = self.declared_seconds, self._container.format.name not in _LENGTH_IS_GUESSED
+        count = 0
+        with self._container:
+            # A broadcast may change its rate or channels part-way, and a resampler takes only one kind.
+            for _, frames in groupby(self._without_gaps(), _kind):
+                for block in self._resampled(frames):
+                    count += len(block)
+                    yield block
+        if not count:
+            raise HeadwiseError(f"{self.name} is empty or damaged: it holds no sound.")
+        if is_exact and declared and count / RATE < declared - 1:
+            self.damage = (
+                f"{self.name} is damaged: it ends after {count / RATE:,.1f} of its {declared:,.1f} s."
+            )
+
+    def _resampled(self, frames: Iterator["AudioFrame"]) -> Iterator[np.ndarray]:
+        # Mixing in integers would clip, and in floats FFmpeg adds the channels up unless it is given a limit.
+        resampler = self._av.AudioResampler(
+            "flt", "mono", RATE, _BLOCK_SECONDS * RATE, {"rematrix_maxval": "1"}
+        )
+        try:
+            for frame in frames:
+                frame.pts = None
+                yield from map(_samples, resampler.resample(frame))
+            yield from map(_samples, resampler.resample(None))
+        except self._av.FFmpegError as error:
+            raise HeadwiseError(f"The sound of {self.name} cannot be converted: {error.strerror}.") from None
+
+    def _without_gaps(self) -> Iterator["AudioFrame"]:
+        """Silence fills what the sound track lacks, so that subtitles stay in time with the picture."""
+        expected = (self._container.start_time or 0) / self._av.time_base
+        for frame in self._decoded():
+            start = expected if frame.time is None else frame.time
+            if _GAPS[0] < start - expected < _GAPS[1]:
+                yield from self._silence(start - expected)
+            expected = start + frame.samples / frame.rate
+            yield frame
+
+    def _silence(self, seconds: float) -> Iterator["AudioFrame"]:
+        for left in range(round(seconds * RATE), 0, -RATE):
+            frame = self._av.AudioFrame.from_ndarray(
+                np.zeros((1, min(left, RATE)), np.float32), "flt", "mono"
+            )
+            frame.rate = RATE
+            yield frame
+
+    def _decoded(self) -> Iterator["AudioFrame"]:
+        seconds = 0.0
+        try:
+            for packet in self._container.demux(self._stream):
+                try:
+                    frames = packet.decode()
+                except self._av.FFmpegError:
+                    frames = []
+                    self._note_damage(seconds)
+                seconds += sum(frame.samples / frame.rate for frame in frames)
+                yield from frames
+        except (self._av.FFmpegError, OSError, ValueError):
+            self._note_damage(seconds)
+
+    def _note_damage(self, seconds: float) -> None:
+        self.damage = self.damage or f"{self.name} is damaged at {seconds:,.1f} s, so some sound is missing."
+
+
+def _kind(frame: "AudioFrame") -> tuple[str, str, int]:
+    return frame.format.name, frame.layout.name, frame.rate
+
+
+def _samples(frame: "AudioFrame") -> np.ndarray:
+    """A file of floats can hold any number at all."""
+    return np.nan_to_num(frame.to_ndarray()[0]).clip(-(2**15), 2**15)

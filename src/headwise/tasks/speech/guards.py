@@ -1,0 +1,129 @@
+"""Whisper's known faults, mended where another reading can mend them, and flagged where it cannot.
+
+It invents words where nobody speaks, falls into loops, and stops or skips while someone is still speaking.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from headwise.data.spectrogram import FRAME_RATE
+from headwise.languages import language_name
+from headwise.tasks.speech.listener import Phrase, Reading
+from headwise.tasks.speech.segment import Segment
+from headwise.tasks.speech.voice import runs
+from headwise.tasks.speech.windows import MARGIN, Window
+
+NO_SPEECH, UNSURE = 0.6, -1.0  # OpenAI's limits for the chance of no speech, and for a mean log-probability
+OTHER_LANGUAGE = 0.9
+LOOP_TURNS, LOOP_TOKENS = 3, 20  # a loop has at least so many of each, which leaves room for "no, no, no"
+SLACK = FRAME_RATE // 2  # by which the model's timestamps may be out
+LOST_FRAMES = FRAME_RATE // 2  # of voice outside every phrase, which are worth another reading
+SHORTEST_TO_HALVE = 4 * FRAME_RATE
+MOST_READINGS = 4  # of any one moment
+
+
+class Guard:
+    def __init__(
+        self, read: Callable[[Window], Reading], spell: Callable[[list[int]], str], language: str
+    ) -> None:
+        self._read, self._spell, self._language = read, spell, language
+
+    def segments(self, window: Window, reading: Reading, readings: int = 1) -> list[Segment]:
+        """What is said in the window, given the model's latest reading of it."""
+        may_retry = readings < MOST_READINGS
+        phrases, looped = _without_loop(reading.phrases)
+        if looped and may_retry and len(window) >= SHORTEST_TO_HALVE:
+            return [each for half in window.halves() for each in self._again(half, readings)]
+        if reading.no_speech > NO_SPEECH and (looped or _mean_log_prob(phrases) < UNSURE):
+            phrases = []
+        if len(phrases) > 1 and phrases[-1].end is None and may_retry and not looped:
+            phrases = phrases[:-1]  # it was broken off, so its sound is read again below
+        phrases = [phrase for phrase in _fitted(phrases, window) if self._has_words(phrase)]
+        notes = self._notes(reading)
+        found = [self._segment(window, phrase, notes, looped and phrase is phrases[-1]) for phrase in phrases]
+        for lost in _lost(window, phrases):
+            if phrases and may_retry:
+                found += self._again(lost, readings)
+            else:
+                found.append(_untranscribed(lost))
+        return sorted(found, key=lambda segment: segment.start)
+
+    def _again(self, window: Window, readings: int) -> list[Segment]:
+        return self.segments(window, self._read(window), readings + 1)
+
+    def _has_words(self, phrase: Phrase) -> bool:
+        return any(map(str.isalnum, self._spell(phrase.tokens)))
+
+    def _notes(self, reading: Reading) -> dict[str, str]:
+        notes = {}
+        if reading.no_speech > NO_SPEECH:
+            notes["no-speech"] = "The model doubts that anyone speaks here."
+        for code, chance in reading.languages.items():
+            if chance > OTHER_LANGUAGE and code != self._language:
+                heard, written = language_name(code), language_name(self._language)
+                notes["language"] = f"This sounds like {heard}, but is written as {written}."
+        return notes
+
+    def _segment(self, window: Window, phrase: Phrase, notes: dict[str, str], looped: bool) -> Segment:
+        if phrase.log_prob < UNSURE:
+            notes = notes | {"unsure": "The model is unsure of these words."}
+        if looped:
+            notes = notes | {"loop": "The model kept repeating these words. They are written once."}
+        start, end = ((window.start + frame) / FRAME_RATE for frame in (phrase.start, phrase.end or 0))
+        text = " ".join(self._spell(phrase.tokens).split())
+        return Segment(start, end, text, phrase.log_prob, tuple(notes), tuple(notes.values()))
+
+
+def loop_in(tokens: list[int]) -> int | None:
+    """Where the first turn of the earliest loop ends."""
+    row, ends = np.array(tokens), []
+    for period in range(1, len(row) // LOOP_TURNS + 1):
+        least = max(LOOP_TURNS * period, LOOP_TOKENS) - period
+        ends += [start + period for start, end in runs(row[period:] == row[:-period]) if end - start >= least]
+    return min(ends, default=None)
+
+
+def _without_loop(phrases: list[Phrase]) -> tuple[list[Phrase], bool]:
+    """A loop may run through many phrases, so their timestamps are not compared."""
+    left = loop_in([token for phrase in phrases for token in phrase.tokens])
+    if left is None:
+        return phrases, False
+    kept = []
+    for phrase in phrases:
+        if left > 0:
+            kept.append(phrase._replace(tokens=phrase.tokens[:left]))
+        left -= len(phrase.tokens)
+    return kept, True
+
+
+def _mean_log_prob(phrases: list[Phrase]) -> float:
+    count = sum(len(phrase.tokens) for phrase in phrases)
+    return sum(phrase.log_prob * len(phrase.tokens) for phrase in phrases) / max(count, 1)
+
+
+def _fitted(phrases: list[Phrase], window: Window) -> Iterator[Phrase]:
+    """Each within the window, and drawn in to its voice. One with no voice near it was invented."""
+    for phrase in phrases:
+        start, end = phrase.start, min(phrase.end or len(window), len(window))
+        if start < end and window.voiced[max(start - SLACK, 0) : end + SLACK].any():
+            (voice,) = window.voiced[start:end].nonzero()
+            if voice.size:
+                start, end = max(start, start + voice[0] - MARGIN // 2), min(end, start + voice[-1] + MARGIN)
+            yield phrase._replace(start=int(start), end=int(end))
+
+
+def _lost(window: Window, phrases: list[Phrase]) -> Iterator[Window]:
+    """The stretches before, between and after the phrases in which someone still seems to speak."""
+    edges = [0, *(frame or 0 for phrase in phrases for frame in (phrase.start, phrase.end)), len(window)]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        # Near a phrase, a voice is probably that phrase's own.
+        far = window.voiced[start + SLACK * (start > 0) : max(end - SLACK * (end < len(window)), 0)]
+        if far.sum() >= LOST_FRAMES:
+            yield window.part(start, end).trimmed()
+
+
+def _untranscribed(window: Window) -> Segment:
+    start, end = window.start / FRAME_RATE, (window.start + len(window)) / FRAME_RATE
+    note = "There is sound here, but the model found no words in it."
+    return Segment(start, end, "", flags=("untranscribed",), notes=(note,))

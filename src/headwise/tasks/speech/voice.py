@@ -1,0 +1,44 @@
+"""Where a recording may hold a voice, from its spectrogram alone.
+
+A voice swells and fades with its syllables, over many pitches at once. Silence, hum, hiss and tones do not,
+and Whisper invents words for them. This leans towards a voice, and leaves music and clatter to the model.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from headwise.data.spectrogram import FRAME_RATE
+
+GROUPS = 10  # of neighbouring bands, whose loudness is followed apart
+# Levels are in bels, as the spectrogram's are.
+SWELL = 0.6  # above the steady sound. Steady noise wavers by less.
+DEPTH = 3.0  # a band this far below its frame's loudest is no part of that sound
+TONE_SHARE = 0.12  # of the bands. A tone, or a telephone's pair of them, fills fewer.
+STEADY_FRAMES = 3 * FRAME_RATE // 2  # no syllable lasts so long
+SHORTEST_FRAMES = 8  # and none is over so soon, as a click is
+BRIDGED_FRAMES = 30  # a gap this short lies within a phrase
+
+
+def voiced(frames: np.ndarray) -> np.ndarray:
+    """For each of the frames, [frames, bands], whether someone may be speaking."""
+    floor = frames.max(1, keepdims=True) - DEPTH
+    is_broad = (frames > floor).mean(1) > TONE_SHARE
+    groups = np.array_split(np.maximum(frames, floor - DEPTH), GROUPS, axis=1)
+    levels = ndimage.uniform_filter1d(np.stack([group.mean(1) for group in groups]), 5)
+    steady = ndimage.grey_opening(levels, (1, STEADY_FRAMES))
+    swells = is_broad & ((levels - steady).max(0) > SWELL)
+    return bridged(ndimage.binary_opening(swells, np.ones(SHORTEST_FRAMES)), BRIDGED_FRAMES)
+
+
+def bridged(marks: np.ndarray, gap: int) -> np.ndarray:
+    """With the gaps of up to this many frames between marks filled in."""
+    filled = marks.copy()
+    for start, end in runs(~marks):
+        if start > 0 and end < len(marks) and end - start <= gap:
+            filled[start:end] = True
+    return filled
+
+
+def runs(marks: np.ndarray) -> list[list[int]]:
+    """The start and end of each run of marks."""
+    return np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2).tolist()
