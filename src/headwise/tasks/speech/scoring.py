@@ -35,7 +35,7 @@ class WordErrors:
         return {
             "recordings": f"{self.recordings:,}, with {self.words:,} words",
             "word error rate": f"{self.word_error_rate:.2f}%{spread}",
-            "errors": f"{self.substitutions:,} replaced, {self.deletions:,} left out, {self.insertions:,} added",
+            "errors": f"{self.substitutions:,} wrong, {self.deletions:,} missing, {self.insertions:,} added",
         }
 
 
