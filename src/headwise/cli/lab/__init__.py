@@ -3,7 +3,7 @@
 import inspect
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +14,7 @@ from headwise.cli import options
 from headwise.cli.lab import heads, long_range, training
 
 if TYPE_CHECKING:
+    from headwise.lab.studies.findings import Findings
     from headwise.lab.studies.study import Study
 
 HELP = "Put a claim about Transformers, or a mechanism of your own, to a fair test."
@@ -62,14 +63,30 @@ def _carry_out(
     if json:
         options.print_json(conclusion.document)
     else:
-        for verdict in conclusion.findings.verdicts:
-            print(options.printable(f"{verdict.outcome.upper()}: {verdict.claim}"))
-            if verdict.detail:
-                print(options.printable(f"  {verdict.detail}"))
+        for line in _verdict_lines(conclusion.findings):
+            print(options.printable(line))
     options.print_notices([f"The report is {out / REPORT}"])
     if failed := len(conclusion.failures):
         options.print_notices([f"{failed} of the runs failed. The same command tries them again."])
         raise Exit(1)
+
+
+def _verdict_lines(findings: "Findings") -> Iterator[str]:
+    """A failed check that several verdicts share is spelt out only under the first."""
+    told = set()
+    for verdict in findings.verdicts:
+        yield f"{verdict.outcome.upper()}: {verdict.claim}"
+        if verdict.detail:
+            yield f"  {verdict.detail}"
+        if verdict.smallest_effect:
+            yield f"  The smallest effect that it could see is {verdict.smallest_effect}."
+        for check in verdict.failed_checks:
+            yield (
+                f"  {check.kind.capitalize()} check failed, as above."
+                if check in told
+                else f"  {check} {check.remedy}"
+            )
+            told.add(check)
 
 
 def _command(make_study: Callable[..., "Study"]) -> Callable[..., None]:

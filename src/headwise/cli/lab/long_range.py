@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from headwise.cli import options
+from headwise.cli.lab.training import Seeds
 
 if TYPE_CHECKING:
     from headwise.lab.studies.study import Study
@@ -57,6 +58,7 @@ def extrapolation(
         ),
     ] = None,
     length: Annotated[int, Option(metavar="N", help="The tokens in a training row.")] = 32,
+    seeds: Seeds = 3,
     changes: Shape = None,
     encoding: options.Encoding = "utf-8",
 ) -> "Study":
@@ -67,6 +69,7 @@ def extrapolation(
         data=tuple(data or ()),
         encoding=encoding,
         length=length,
+        seeds=seeds,
         settings=options.read_assignments(changes),
         **_given(schemes=positions, extensions=extension),
     )
@@ -88,13 +91,14 @@ def recall(
         ),
     ] = None,
     pairs: Annotated[int, Option(metavar="N", help="The most keys and values to remember.")] = 32,
+    seeds: Seeds = 3,
     changes: Shape = None,
 ) -> "Study":
     """Measure associative recall against the size of a mixer's state."""
     from headwise.lab.studies.recall import Recall
 
     settings = options.read_assignments(changes)
-    return Recall(pairs=pairs, settings=settings, **_given(mixers=mixer, head_widths=head_width))
+    return Recall(pairs=pairs, seeds=seeds, settings=settings, **_given(mixers=mixer, head_widths=head_width))
 
 
 def context(

@@ -17,7 +17,9 @@ Data = Annotated[
         help="What to train on, as for `train`; twice for a pair of files. By default, built-in data.",
     ),
 ]
-Seeds = Annotated[int, Option(metavar="N", help="Runs of each arm, after its rate is chosen.")]
+Seeds = Annotated[
+    int, Option(metavar="N", help="Runs of each arm. Raising it later keeps those that are made.")
+]
 Rates = Annotated[
     list[float] | None,
     Option(
@@ -70,6 +72,14 @@ def compare(
 
 
 def ablation(
+    row: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A letter from A to E, or one row's name, to train beside the base and the control. "
+            "Repeatable; by default all.",
+        ),
+    ] = None,
     data: Data = None,
     seeds: Seeds = 3,
     rate: Rates = None,
@@ -82,7 +92,7 @@ def ablation(
     """
     from headwise.lab.studies.ablation import Ablation
 
-    return Ablation(**_shared(data, seeds, rate, assignments, encoding))
+    return Ablation(rows=tuple(row or ()), **_shared(data, seeds, rate, assignments, encoding))
 
 
 def hybrid(

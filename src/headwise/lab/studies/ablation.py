@@ -2,30 +2,45 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
 from headwise.lab.studies.corpora import Corpus, Pairs
-from headwise.lab.studies.corpus_study import CorpusStudy, log_losses, mean_of, scored, sweeps, trained
-from headwise.lab.studies.findings import Cell, Figure, Findings, Intervals, Table, Verdict, outcome_of
+from headwise.lab.studies.corpus_study import (
+    CorpusStudy,
+    log_losses,
+    loss_change,
+    mean_of,
+    scored,
+    sweeps,
+    trained,
+)
+from headwise.lab.studies.findings import Cell, Check, Figure, Findings, Intervals, Table, Verdict
 from headwise.lab.studies.fitting import in_stages
+from headwise.lab.studies.judging import Judge, control
 from headwise.lab.studies.statistics import Estimate, against, estimate, spearman
-from headwise.lab.studies.study import Results, Run
+from headwise.lab.studies.study import Result, Results, Run
 from headwise.model.config import ModelConfig
 from headwise.training.config import TrainingConfig
 from headwise.training.updates import Objective
 
 STEPS = 240
 EPOCHS = 19  # roughly the base model's: 2.5 billion target tokens from 4.5 million pairs
-BASE = "base"
+BASE, CONTROL = "base", "no positions"
+LEVEL = 0.01  # of the loss. The paper reads the 1.1% of its row with most heads as a fall in quality.
+FEWEST_EPOCHS = 4  # in fewer, a model has hardly begun to learn its data by heart, and needs no dropout
+_FEWEST_RANKED = 10  # rows. Fewer are often in the same order by chance, and for every seed alike.
+_REAL_TEXT = (
+    "Give real pairs with --data, and about a million tokens a run: --scale 4 --set batch_tokens=1024."
+)
 Settings = dict[str, Any]
 # Embedding dropout is off: at so small a width, dropping parts of the positions would drown the words.
 _BASE: Settings = {"encoder_layers": 3, "decoder_layers": 3, "d_model": 64, "d_ff": 256, "heads": 8}
 _BASE |= {"dropout": 0.1, "embedding_dropout": 0.0, "label_smoothing": 0.1, "initialization": "glorot"}
-_BASE |= {"batch_tokens": 384, "max_positions": 256}
+_BASE |= {"batch_tokens": 384, "batch_by_length": False, "max_positions": 256}
 
 
 class Row(NamedTuple):
@@ -68,7 +83,7 @@ ROWS = {
     "D: smoothing 0.2": Row(_fixed(label_smoothing=0.2), 5.47, 25.7),
     "E: learned positions": Row(_fixed(positions="learned"), 4.92, 25.7),
     "no √d_k scaling": Row(_fixed(attention_scale=1.0)),
-    "no positions": Row(_fixed(positions="nope")),
+    CONTROL: Row(_fixed(positions="nope")),
     "pre-norm": Row(_fixed(norm_placement="pre")),
 }
 
@@ -98,7 +113,7 @@ CLAIMS = [
         "Table 3, row E",
     ),
     Claim("Scores need dividing by √d_k.", "no √d_k scaling", "loss", "above", "section 3.2.1"),
-    Claim("The model needs to be told positions.", "no positions", "loss", "above", "section 3.5"),
+    Claim("The model needs to be told positions.", CONTROL, "loss", "above", "section 3.5"),
     Claim("Pre-norm trains more easily than post-norm.", "pre-norm", "loss", "below", "Xiong et al. 2020"),
 ]
 
@@ -108,27 +123,42 @@ class Ablation(CorpusStudy):
     name = "ablation"
     question = "Does the paper's Table 3 hold at a small scale?"
     default_rates = 0.003, 0.006, 0.012
+    design = 2
 
     task: str = "translation"
+    rows: tuple[str, ...] = ()  # letters or whole names. With none, every row is trained.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if empty := [name for name in ("heads", "d_model") if self.settings.get(name, 1) < 1]:
             raise HeadwiseError(f"{empty[0]} must be above 0, not {self.settings[empty[0]]}.")
+        if unknown := [name for name in self.rows if not any(_is_named(arm, name) for arm in ROWS)]:
+            raise HeadwiseError(
+                f"There is no row {unknown[0]!r}. Give --row a letter from A to E, or one of: "
+                f"{'; '.join(ROWS)}."
+            )
+        if (_BASE | self.settings).get("positions") == "nope":
+            raise HeadwiseError(
+                "The base needs positions, since the row without them is this study's control."
+            )
 
     def settings_of(self, run: Run, corpus: Corpus) -> Settings:
         base = _BASE | self.settings | {"steps": self.scaled(STEPS, least=2)}
         return base | ROWS[run.arm].change(base)
 
-    def rows(self) -> dict[str, Row]:
-        """Without any whose change `--set` has already made to the base."""
+    def arms(self) -> dict[str, Row]:
+        """The base, the control and the chosen rows, less any whose change `--set` has made to the base."""
         base = _BASE | self.settings
         whole = asdict(ModelConfig()) | base
-        return {arm: row for arm, row in ROWS.items() if arm == BASE or whole | row.change(base) != whole}
+        changed = {arm: row for arm, row in ROWS.items() if arm == BASE or whole | row.change(base) != whole}
+        return {arm: row for arm, row in changed.items() if self._is_chosen(arm)}
+
+    def _is_chosen(self, arm: str) -> bool:
+        return not self.rows or any(_is_named(arm, name) for name in (BASE, CONTROL, *self.rows))
 
     def verify(self, runtime: Runtime, folder: Path) -> None:
         base = _BASE | self.settings
-        designs = {arm: base | row.change(base) for arm, row in self.rows().items()}
+        designs = {arm: base | row.change(base) for arm, row in self.arms().items()}
         self.require_effects(designs, runtime, folder, BASE)
 
     def objective(self, corpus: Corpus, config: TrainingConfig, runtime: Runtime) -> Objective:
@@ -140,16 +170,19 @@ class Ablation(CorpusStudy):
     def grid(self, results: Results) -> list[Run]:
         """As in the paper, the base's rate serves every row, in proportion to d_model^-0.5."""
         base, runs = _BASE | self.settings, self.sweep(BASE, {}, results)
-        for arm, row in self.rows().items():
+        for arm, row in self.arms().items():
             widening = (base | row.change(base))["d_model"] / base["d_model"]
             runs += self.seeded(arm, {"rate": float(f"{self.rate(BASE, results) / widening**0.5:.3g}")})
         return in_stages(runs)
 
     def findings(self, results: Results) -> Findings:
         runs, left_out = trained(results)
-        losses = {arm: gap.as_change() for arm, gap in against(log_losses(runs), BASE, pooled=True).items()}
-        gaps = {"loss": losses, "BLEU": against(runs.by_seed("bleu"), BASE, pooled=True)}
-        verdicts = [*_agreement(runs), *(_verdict(c, gaps[c.score].get(c.arm)) for c in CLAIMS), *left_out]
+        # The control stays out of the pool, since so much worse a model may be much noisier too.
+        rows = Results(result for result in runs if result.run.arm != CONTROL)
+        losses = {arm: gap.as_change() for arm, gap in against(log_losses(rows), BASE, pooled=True).items()}
+        if known := loss_change(scored(results).where(arm=CONTROL), scored(results).where(arm=BASE)):
+            losses[CONTROL] = known
+        verdicts = [*self._verdicts(results, rows, losses), *left_out]
         if not (every := scored(results)):
             return Findings("", verdicts, sweeps(results), self.caveats(results))
         first, base = every.first, _BASE | self.settings
@@ -185,41 +218,71 @@ class Ablation(CorpusStudy):
         exhibits += [_table(every), *sweeps(results)]
         return Findings(method, verdicts, exhibits, limits + self.caveats(results))
 
+    def _verdicts(self, results: Results, rows: Results, losses: dict[str, Estimate]) -> list[Verdict]:
+        remedy = self.budget.more_work if self.data else _REAL_TEXT
+        seen = control(
+            "A model with no positions must have a higher loss",
+            losses.get(CONTROL),
+            "above",
+            self.budget,
+            remedy=remedy,
+        )
+        gaps = {"loss": losses, "BLEU": against(rows.by_seed("bleu"), BASE, pooled=True)}
+        verdicts = _agreement(self.judge(results, rows.by_seed("loss"), seen), rows)
+        for claim in (claim for claim in CLAIMS if self._is_chosen(claim.arm)):
+            judge = self.judge(results, (BASE, claim.arm), seen)
+            if claim.arm.startswith("D: dropout") and self.data and rows:
+                judge = judge.also(self._overfits(rows.first))
+            verdicts.append(_verdict(judge, claim, gaps[claim.score].get(claim.arm)))
+        return verdicts
+
+    def _overfits(self, result: Result) -> Check:
+        epochs = result["tokens"] / result["corpus"]["tokens"]
+        detail = f"Dropout needs about {FEWEST_EPOCHS} passes over the data, and there were {epochs:.1f}."
+        if epochs >= FEWEST_EPOCHS:
+            return Check("floor", True, detail)
+        return Check(
+            "floor", False, detail, f"--scale {math.ceil(self.scale * FEWEST_EPOCHS / epochs)} would do."
+        )
+
+
+def _is_named(arm: str, name: str) -> bool:
+    return name in (arm, arm.partition(":")[0])
+
 
 def _published_change(arm: str) -> float | None:
     ours, base = ROWS[arm].perplexity, ROWS[BASE].perplexity
     return math.log(ours) / math.log(base) - 1 if ours and base else None
 
 
-def _verdict(claim: Claim, gap: Estimate | None) -> Verdict:
-    if gap is None:
-        return Verdict(
-            claim.text,
-            "not measured",
-            "Its row or the base has no trained run, or they are the same.",
-            claim.source,
-        )
-    shown = f"{gap:+.1%}" if claim.score == "loss" else f"{gap:+.1f}"
-    detail = f"“{claim.arm}” changes the {claim.score} by {shown}."
-    # An interval can refute that two are equal, but never prove it.
+def _verdict(judge: Judge, claim: Claim, gap: Estimate | None) -> Verdict:
+    """The effect that matters is the paper's own, where it gives one."""
+    if claim.score == "BLEU":
+        published = (ROWS[claim.arm].bleu or 0) - (ROWS[BASE].bleu or 0)
+        judge = replace(judge, matters=abs(published), spec=".1f")
+    elif change := _published_change(claim.arm):
+        judge = replace(judge, matters=abs(change))
+    detail = "Its row or the base has no trained run, or they are the same."
+    if gap is not None:
+        detail = f"“{claim.arm}” changes the {claim.score} by {gap:+{judge.spec}}."
     if claim.expected == "level":
-        return Verdict(
-            claim.text, "contradicted" if gap.sign else "no difference shown", detail, claim.source
-        )
-    return Verdict(claim.text, outcome_of(gap, claim.expected), detail, claim.source)
+        detail += f" Within {LEVEL:.0%} counts as level."
+        return replace(judge, matters=LEVEL).level(claim.text, gap, detail, claim.source)
+    return judge.direction(claim.text, gap, claim.expected, detail, claim.source)
 
 
-def _agreement(runs: Results) -> list[Verdict]:
+def _agreement(judge: Judge, runs: Results) -> list[Verdict]:
     """Spearman's correlation between our losses and the paper's, for each seed that has every row."""
     losses = {arm: each for arm, each in runs.by_seed("loss").items() if ROWS[arm].perplexity}
-    seeds = sorted(set.intersection(*map(set, losses.values()))) if len(losses) > 3 else []
+    seeds = sorted(set.intersection(*map(set, losses.values()))) if len(losses) >= _FEWEST_RANKED else []
     theirs = [ROWS[arm].perplexity or 0.0 for arm in losses]
     ours = [[each[seed] for each in losses.values()] for seed in seeds]
     if not (correlations := [spearman(each, theirs) for each in ours if len(set(each)) > 1]):
         return []
     mean = estimate(correlations)
     detail = f"Over {len(losses)} rows, the rank correlation of our loss with its perplexity is {mean:.2f}."
-    return [Verdict("The rows come in the paper's order.", outcome_of(mean, "above"), detail, "Table 3")]
+    judge = replace(judge, matters=0.5, spec=".2f")
+    return [judge.direction("The rows come in the paper's order.", mean, "above", detail, "Table 3")]
 
 
 def _table(runs: Results) -> Table:

@@ -2,19 +2,30 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from headwise import registry
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
-from headwise.lab.studies.corpus_study import curves, log_losses, mean_of, scored, sweeps, trained
+from headwise.lab.studies.corpora import Corpus
+from headwise.lab.studies.corpus_study import (
+    curves,
+    log_losses,
+    loss_change,
+    mean_of,
+    scored,
+    sweeps,
+    trained,
+)
 from headwise.lab.studies.findings import Cell, Figure, Findings, Intervals, Table, Verdict
+from headwise.lab.studies.judging import Judge, control
 from headwise.lab.studies.matched import MatchedStudy
 from headwise.lab.studies.statistics import Estimate, against
-from headwise.lab.studies.study import Results
+from headwise.lab.studies.study import Results, Run
 from headwise.model.config import PRESETS, ModelConfig, preset_shape
 from headwise.model.presets import LLAMA_PARTS
 from headwise.tasks.settings import gather
@@ -24,6 +35,7 @@ from headwise.tasks.translation.recipes import EXPORTABLE
 BASELINE = "transformer"
 TRANSLATORS = BASELINE, "lstm", "convs2s"
 MOST_ARMS = 32
+CONTROL = "control"  # the stage in which the baseline trains again, for half of the updates
 _SIZES = {"d_model": 64, "d_ff": 160, "heads": 2, "decoder_layers": 2, "dropout": 0.0}
 _BASES: dict[str, dict[str, Any]] = {
     "lm": LLAMA_PARTS | _SIZES | {"batch_tokens": 1024, "max_length": 128, "valid_tokens": 32768},
@@ -40,6 +52,7 @@ _SHARED = "vocab_size", "batch_tokens", "max_length", "valid_tokens", "valid_exa
 class Compare(MatchedStudy):
     name = "compare"
     question = "Which design learns most, at equal parameters and tokens?"
+    design = 2
 
     arms: tuple[str, ...] = TRANSLATORS
     task: str = "translation"
@@ -69,6 +82,16 @@ class Compare(MatchedStudy):
             first, last = (changes, self.settings) if self._is_preset(arm) else (self.settings, changes)
             designs[f"{arm} #{number}" if arm in designs else arm] = base | first | last
         return designs
+
+    def grid(self, results: Results) -> list[Run]:
+        runs, baseline = super().grid(results), next(iter(self.designs()))
+        seeded = self.seeded(baseline, {"rate": self.rate(baseline, results)})
+        controls = [replace(run, stage=CONTROL) for run in seeded]
+        return sorted(runs + controls, key=lambda run: run.alone)
+
+    def settings_of(self, run: Run, corpus: Corpus) -> dict[str, Any]:
+        settings = super().settings_of(run, corpus)
+        return settings | {"steps": settings["steps"] // 2} if run.stage == CONTROL else settings
 
     def verify(self, runtime: Runtime, folder: Path) -> None:
         # An arm that is named twice is a control, which the user knows to be the same.
@@ -125,7 +148,12 @@ class Compare(MatchedStudy):
         baseline, *others = self.designs()
         runs, verdicts = trained(results)
         changes = {arm: gap.as_change() for arm, gap in against(log_losses(runs), baseline).items()}
-        verdicts = [_verdict(arm, baseline, changes.get(arm), runs) for arm in others] + verdicts
+        halved = loss_change(scored(results, CONTROL), scored(results).where(arm=baseline))
+        seen = control(f"Half of the updates must raise the loss of {baseline}", halved, "above", self.budget)
+        verdicts = [
+            _verdict(self.judge(results, (baseline, arm), seen), arm, baseline, changes.get(arm), runs)
+            for arm in others
+        ] + verdicts
         if not (every := scored(results)):
             return Findings("", verdicts, sweeps(results), self.caveats(results))
         first = every.first
@@ -166,15 +194,14 @@ class Compare(MatchedStudy):
         return Table("Quality", columns | {"test loss": ".3f", heading: spec}, rows, note)
 
 
-def _verdict(arm: str, baseline: str, change: Estimate | None, runs: Results) -> Verdict:
+def _verdict(judge: Judge, arm: str, baseline: str, change: Estimate | None, runs: Results) -> Verdict:
     question = f"Does {arm} differ from {baseline}?"
     if change is None:
-        return Verdict(question, "not measured", "One of them has no trained run to compare.")
-    ours, theirs = (format(mean_of(runs.where(arm=each), "loss").mean, ".3f") for each in (arm, baseline))  # type: ignore[union-attr]
-    detail = f"Its test loss is {ours} against {theirs}, a change of {change:+.1%}."
-    if not change.sign:
-        return Verdict(question, "no difference shown", detail)
+        return judge.direction(question, None, None, "One of them has no trained run to compare.")
+    ours, theirs = (fmean(run["loss"] for run in runs.where(arm=each)) for each in (arm, baseline))
+    detail = f"The test loss of {arm} is {ours:.3f} against {theirs:.3f}, a change of {change:+.1%}."
+    verdict = judge.direction(question, change, None, detail)
+    if verdict.outcome != "measured":
+        return verdict
     winner, loser = (arm, baseline) if change.sign < 0 else (baseline, arm)
-    return Verdict(
-        f"{winner} beats {loser}.", "measured", detail.replace("Its test loss", f"The test loss of {arm}")
-    )
+    return replace(verdict, claim=f"{winner} beats {loser}.")

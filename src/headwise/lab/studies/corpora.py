@@ -203,6 +203,7 @@ class Pairs(Corpus):
     built_in = "synthetic English and German"
     LONGEST = 128  # tokens a side
     _SYNTHETIC_PAIRS = 20_000
+    _HELD_OUT_PAIRS = 1000
     _HELD_OUT = "held-out.json"
 
     def __init__(self, folder: Path) -> None:
@@ -221,7 +222,8 @@ class Pairs(Corpus):
             rows = (json.dumps({"en": en, "de": de}) for en, de in synthetic_pairs(cls._SYNTHETIC_PAIRS))
             made.write_text("\n".join(rows), encoding="utf-8")
             data, encoding = (str(made),), "utf-8"
-        staged = stage_pairs(open_corpus(data, encoding=encoding), None, scratch)
+        corpus = open_corpus(data, encoding=encoding)
+        staged = stage_pairs(corpus, None, scratch, least_held_out=cls._HELD_OUT_PAIRS)
         if staged.report.valid < 2:
             raise HeadwiseError("There are too few pairs to hold some out for both tuning and testing.")
         vocabulary = LearnedVocabulary.learn(staged.sample(_SAMPLE_BYTES // 100), size)
@@ -235,11 +237,12 @@ class Pairs(Corpus):
     def objective(self, config: TrainingConfig, runtime: Runtime, most_tokens: float = math.inf) -> Objective:
         """`most_tokens` keeps to the first pairs, so that a short run can go over its data many times."""
         pairs = self._pairs
-        objective = PairObjective(pairs, config, runtime.device, packs=False)  # some models need padding
+        # The setting alone decides whether lengths mix, so that a model that pads gets the same batches.
+        objective = PairObjective(pairs, config, runtime.device, packs=True)
         if most_tokens < self.tokens:
             kept = max(1, int(np.searchsorted(pairs.target_lengths.cumsum(), most_tokens)))
             lengths = pairs.source_lengths[:kept], pairs.target_lengths[:kept]
-            objective.order = BatchOrder(*lengths, config.batch_tokens, config.seed, by_length=True)
+            objective.order = BatchOrder(*lengths, config.batch_tokens, config.seed, config.batch_by_length)
         return objective
 
     def scores(

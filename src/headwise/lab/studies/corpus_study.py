@@ -5,16 +5,27 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any, ClassVar
 
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
 from headwise.lab.studies.corpora import CORPORA, Corpus, checksums, open_prepared
 from headwise.lab.studies.effects import require_distinct, require_limits_in_reach
-from headwise.lab.studies.findings import Lines, Series, Verdict
-from headwise.lab.studies.fitting import best_rate, fit, fit_seconds, in_stages, sweep, swept, training_config
-from headwise.lab.studies.statistics import Estimate, estimate, untrained
-from headwise.lab.studies.study import PREPARED, Results, Run, Study
+from headwise.lab.studies.findings import Check, Lines, Series, Verdict
+from headwise.lab.studies.fitting import (
+    SWEEP,
+    best_rate,
+    fit,
+    fit_seconds,
+    in_stages,
+    sweep,
+    swept,
+    training_config,
+)
+from headwise.lab.studies.judging import Budget, Judge, ceiling, floor, require_seeds
+from headwise.lab.studies.statistics import Estimate, estimate, paired, untrained
+from headwise.lab.studies.study import PREPARED, Result, Results, Run, Study
 from headwise.model.config import ModelConfig
 from headwise.model.costs import parameters_by_part
 from headwise.schema import field_names
@@ -24,7 +35,7 @@ from headwise.training.config import TrainingConfig
 from headwise.training.updates import Objective
 
 MAIN = "main"
-MOST_SEEDS = 100
+MATTERS = 0.02  # a change in the loss that a study must be able to see, where no paper gives the size
 _CURVE_POINTS = 50
 # A window is held against the texts with this share of the tokens. The few longest would not test it.
 _USUAL_SHARE = 0.95
@@ -56,8 +67,7 @@ class CorpusStudy(Study):
     def __post_init__(self) -> None:
         if self.task not in CORPORA:
             raise HeadwiseError(f"A study's --task is {' or '.join(CORPORA)}, not {self.task!r}.")
-        if not 1 <= self.seeds <= MOST_SEEDS:
-            raise HeadwiseError(f"--seeds must be from 1 to {MOST_SEEDS}, not {self.seeds}.")
+        require_seeds(self.seeds)
         if not all(0 < rate < math.inf for rate in self.rates):
             raise HeadwiseError("Each --learning-rate must be above 0.")
         object.__setattr__(self, "settings", self.checked(self.settings))
@@ -146,7 +156,9 @@ class CorpusStudy(Study):
         corpus, shape, config = self.plan(run, folder)
         model, progress = fit(shape, self.objective(corpus, config, runtime), config, runtime)
         # Rates are chosen on one part of the held-out data, and arms compared on the other.
-        scores = corpus.scores(model, config, "test" if run.stage == MAIN else "validation", runtime)
+        scores = corpus.scores(
+            model, config, "validation" if run.stage.startswith(SWEEP) else "test", runtime
+        )
         history = progress.history[1:][:: -max(1, len(progress.history) // _CURVE_POINTS)][::-1]
         return scores | {
             "corpus": corpus.facts,
@@ -157,6 +169,25 @@ class CorpusStudy(Study):
             "model": asdict(shape),
             "training": asdict(config),
         }
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.scale, self.seeds)
+
+    def judge(self, results: Results, arms: Iterable[str], *controls: Check) -> Judge:
+        """For a change in the loss between these arms. Each must have learnt, and not all to perfection."""
+        every, checks = scored(results), list(controls)
+        losses = {arm: mean.mean for arm in arms if (mean := mean_of(every.where(arm=arm), "loss"))}
+        if losses:
+            chance, worst = every.first["corpus"]["chance"], max(losses, key=losses.__getitem__)
+            learnt = floor("loss", {worst: losses[worst]}, chance, 0.0, self.budget.more_work)
+            remedy = f"More work would not help. Give {'harder' if self.data else 'real'} text with --data."
+            room = ceiling("loss", losses, chance, 0.0, remedy)
+            if self.task == "translation" and room.passed:  # smoothing keeps a perfect model's loss above 0
+                bleu = {arm: fmean(run["bleu"] for run in every.where(arm=arm)) for arm in losses}
+                room = ceiling("BLEU", bleu, 0.0, 100.0, remedy)
+            checks += [learnt, room]
+        return Judge(checks, self.budget, MATTERS)
 
     def tuning(self) -> str:
         """In words."""
@@ -193,8 +224,8 @@ def parameters(shape: ModelConfig) -> int:
     return sum(parameters_by_part(shape).values())
 
 
-def scored(results: Results) -> Results:
-    return Results(result for result in results.where(stage=MAIN) if result["loss"] is not None)
+def scored(results: Results, stage: str = MAIN) -> Results:
+    return Results(result for result in results.where(stage=stage) if result["loss"] is not None)
 
 
 def trained(results: Results) -> tuple[Results, list[Verdict]]:
@@ -209,14 +240,25 @@ def trained(results: Results) -> tuple[Results, list[Verdict]]:
         if untrained(losses.values(), chance, 0.0):
             left_out.add(arm)
             loss = estimate(losses.values()).mean
-            detail = f"Its loss is {loss:.2f}, and counting tokens gives {chance:.2f}. Raise --scale."
+            detail = f"Its loss is {loss:.2f}, and counting tokens gives {chance:.2f}."
             verdicts.append(Verdict(f"{arm} has learnt too little to compare.", "untrained", detail))
     return Results(result for result in runs if result.run.arm not in left_out), verdicts
 
 
 def log_losses(results: Results) -> dict[str, dict[int, float]]:
     """Their differences are relative changes, whose noise is alike in good arms and bad."""
-    return results.by_seed(lambda result: math.log(max(result["loss"], 1e-9)))
+    return results.by_seed(_log_loss)
+
+
+def loss_change(runs: Results, baseline: Results, comparisons: int = 1) -> Estimate | None:
+    """Relative to the baseline's, and paired by seed. Each side has one run for a seed."""
+    first, second = ({run.run.seed: _log_loss(run) for run in side} for side in (runs, baseline))
+    gap = paired(first, second, comparisons)
+    return gap and gap.as_change()
+
+
+def _log_loss(result: Result) -> float:
+    return math.log(max(result["loss"], 1e-9))
 
 
 def mean_of(results: Results, name: str) -> Estimate | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -18,9 +18,11 @@ from headwise.lab.common_size import COMMON, at_common_size, decoder_mechanisms
 from headwise.lab.conformance.specimen import Specimen, Trial
 from headwise.lab.influence import influence_shares
 from headwise.lab.passes import FITTED, Pass, best_in_turns, layer_of, power, trial_of
-from headwise.lab.studies.findings import Cell, Figure, Findings, Lines, Series, Table, Verdict, outcome_of
+from headwise.lab.studies.findings import Cell, Check, Figure, Findings, Lines, Series, Table, Verdict
+from headwise.lab.studies.judging import Budget, Judge, control
 from headwise.lab.studies.statistics import Estimate, estimate
 from headwise.lab.studies.study import Result, Results, Run, Study
+from headwise.lab.studies.training_pass import TrainingPass
 from headwise.model.config import ModelConfig
 from headwise.model.costs import cache_bytes, step_flops
 from headwise.schema import build
@@ -48,8 +50,10 @@ CATALOGUE_WIDTH, MILLION = 256, 2**20
 # Each repeat is a run, in which the layers take turns for so many rounds.
 REPEATS, ROUNDS = (1, 2, 3), 2
 TOLERANCE = 0.35  # of a power
+TIME_MATTERS = 0.2  # a change in time that the study must be able to see before it reports none
+TRAINING_PASSES = 3  # what a pass forwards and backwards costs, roughly, in passes forwards
 WAYS = {"alone": "one text at a time", "batched": "in batches of equal size"}
-_TIMES, _PATHS, _CATALOGUE = "times", "paths", "catalogue"
+_TIMES, _PATHS, _CATALOGUE, _TRAINING = "times", "paths", "catalogue", "training"
 _PAPER = "Vaswani et al. 2017, section 4 and Table 1"
 
 
@@ -85,7 +89,7 @@ class Cost(Study):
                 for repeat in REPEATS
                 for width in sorted(self.widths)
             ),
-            *(Run(name, stage=_CATALOGUE, alone=True) for name in listed),
+            *(Run(name, stage=stage, alone=True) for stage in (_CATALOGUE, _TRAINING) for name in listed),
         ]
 
     def estimate(self, run: Run, runtime: Runtime, folder: Path) -> float:
@@ -94,9 +98,10 @@ class Cost(Study):
             return (
                 _likely_seconds(run.arm, HEAD_WIDTH, SHORTEST, runtime) * 2 * PATH_LENGTHS[-1] ** 2 / SHORTEST
             )
-        if run.stage == _CATALOGUE:
+        if run.stage in (_CATALOGUE, _TRAINING):
             both = ATTENTION, FITTED.get(run.arm, run.arm)
-            return (1 + ROUNDS) * sum(
+            passes = (1 + ROUNDS) * (TRAINING_PASSES if run.stage == _TRAINING else 1)
+            return passes * sum(
                 _likely_seconds(each, CATALOGUE_WIDTH, longest // 2, runtime) for each in both
             )
         return sum(
@@ -113,16 +118,18 @@ class Cost(Study):
         if run.stage == _TIMES:
             return self._times(run.config["width"], runtime)
         length, config = self.lengths[-1] // 2, build(ModelConfig, at_common_size(run.arm))
+        kind = TrainingPass if run.stage == _TRAINING else Pass
         with _on(runtime):
             dense, own = (
-                Pass(_layer(each, CATALOGUE_WIDTH, length), length)
+                kind(_layer(each, CATALOGUE_WIDTH, length), length)
                 for each in (ATTENTION, FITTED.get(run.arm, run.arm))
             )
             (peak, state), layers = own.sizes(), len(own.layer.mixers)
             theirs, seconds = best_in_turns([dense, own], ROUNDS)
-        return {
-            "relative_time": seconds / layers / theirs,
-            "peak_bytes": peak,
+        measured = {"relative_time": seconds / layers / theirs, "peak_bytes": peak}
+        if run.stage == _TRAINING:
+            return measured
+        return measured | {
             "state_bytes": state / layers,
             "flops_at_a_million": step_flops(config, MILLION),
             "cache_at_a_million": cache_bytes(config, MILLION),
@@ -153,13 +160,14 @@ class Cost(Study):
         verdicts: list[Verdict] = []
         exhibits: list[Figure | Table] = []
         if timings:
-            verdicts += [self._growth(timings[min(timings)]), *self._races(timings)]
+            judge = self._judge(timings[min(timings)])
+            verdicts += [self._growth(judge, timings[min(timings)]), *self._races(judge, timings)]
             exhibits += [self._table_1(timings[min(timings)], paths), *self._time_exhibits(timings)]
         if paths:
             verdicts.append(_path_verdict(paths))
             exhibits.append(_path_figure(paths))
         if listed:
-            exhibits += self._catalogue(listed)
+            exhibits += self._catalogue(listed, results.where(stage=_TRAINING))
         method = (
             "One causal layer, with its projections and random weights, passes over whole texts with no "
             f"gradients. Heads are {HEAD_WIDTH} wide. Texts of {SHORTEST} to {self.lengths[-1]:,} tokens "
@@ -171,7 +179,7 @@ class Cost(Study):
             "Times are those of one thread, or one GPU. Table 1's sequential operations matter only where "
             "many units would otherwise wait, and one core hardly shows them.",
             "They are times of these implementations: PyTorch's fused kernels for attention and the LSTM, "
-            "and plain operations for most of the rest. There is no backward pass.",
+            "and plain operations for most of the rest. Only the catalogue has a backward pass.",
             "An LSTM joins any two tokens within one layer, by a step for each token between. With random "
             "weights the signal fades on the way, so its path here counts the layers that renew it.",
             "The figures at a million tokens are counted, not run. They leave out a recurrence's own "
@@ -183,7 +191,25 @@ class Cost(Study):
         """Of a whole text's time."""
         return estimate(1 + power(self.lengths, run[layer]["alone"]) for run in runs)
 
-    def _growth(self, runs: list[Result]) -> Verdict:
+    def _judge(self, runs: list[Result]) -> Judge:
+        budget = Budget(self.scale, fixed="Run it again on a quieter machine, with another --out.")
+        longer = estimate(
+            math.log(2 * run[RECURRENT]["alone"][-1] / run[RECURRENT]["alone"][-2]) for run in runs
+        )
+        known = "Twice the tokens must take the LSTM longer"
+        seen = control(known, longer.as_change(), "above", budget, spec=".0%", remedy=budget.fixed)
+        # Where a call's overhead is most of the time, every layer seems to cost the same.
+        growth = self._power(runs, RECURRENT).mean
+        detail = f"The LSTM's time goes with n^{growth:.2f}. Well below 1, it would be mostly overhead."
+        passed = growth >= 1 - TOLERANCE
+        return Judge(
+            [seen, Check("floor", passed, detail, "" if passed else budget.more_work)],
+            budget,
+            TIME_MATTERS,
+            ".0%",
+        )
+
+    def _growth(self, judge: Judge, runs: list[Result]) -> Verdict:
         powers = {layer: self._power(runs, layer) for layer in TABLE_1}
         near = all(abs(powers[name].mean - row.power) <= TOLERANCE for name, row in TABLE_1.items())
         excess = estimate(
@@ -197,9 +223,9 @@ class Cost(Study):
             f"{'All' if near else 'Not all'} are within {TOLERANCE} of Table 1's."
         )
         claim = "Attention's time grows faster with the length than that of the other three."
-        return Verdict(claim, outcome_of(excess, "above"), detail, _PAPER)
+        return replace(judge, matters=TOLERANCE, spec=".2f").direction(claim, excess, "above", detail, _PAPER)
 
-    def _races(self, timings: dict[int, list[Result]]) -> list[Verdict]:
+    def _races(self, judge: Judge, timings: dict[int, list[Result]]) -> list[Verdict]:
         verdicts = []
         for way, manner in WAYS.items():
             gaps: dict[int, list[float]] = {}  # for each repeat, at the longest text that the claim covers
@@ -207,16 +233,16 @@ class Cost(Study):
                 index = max(i for i, length in enumerate(self.lengths) if length < width)
                 for run in runs:
                     gaps.setdefault(run.run.seed, []).append(math.log(_ratios(run, way)[index]))
-            gap = estimate((max(each) for each in gaps.values()), len(WAYS))
+            gap = estimate((max(each) for each in gaps.values()), len(WAYS)).as_change()
             crossings = "; ".join(
                 f"{self._crossing(runs, way)} for d = {width}" for width, runs in timings.items()
             )
             detail = (
                 "At the longest n below d, and the width that suits it least, its time differs from the "
-                f"LSTM's by {gap.as_change():+.0%}. It becomes the slower at n = {crossings}."
+                f"LSTM's by {gap:+.0%}. It becomes the slower at n = {crossings}."
             )
             claim = f"Attention is faster than recurrence while n is below d: {manner}."
-            verdicts.append(Verdict(claim, outcome_of(gap, "below"), detail, _PAPER))
+            verdicts.append(judge.direction(claim, gap, "below", detail, _PAPER))
         return verdicts
 
     def _crossing(self, runs: list[Result], way: str) -> str:
@@ -265,7 +291,7 @@ class Cost(Study):
         peaks = {name: typical([timings[width][0][name]["peak"]], 1e6) for name in self.layers}
         return [*exhibits, plot(f"Peak memory for one text at width {width}", "MB", peaks)]
 
-    def _catalogue(self, listed: list[Result]) -> list[Figure | Table]:
+    def _catalogue(self, listed: list[Result], trained: Results) -> list[Figure | Table]:
         length = self.lengths[-1] // 2
 
         def scatter(title: str, x: tuple[str, str, float], y: tuple[str, str, float], note: str) -> Lines:
@@ -294,10 +320,15 @@ class Cost(Study):
         columns = {"mechanism": ""} | {
             heading: ",.2f" if unit in (1, 1e9) else ",.1f" for heading, _, unit in shown
         }
+        for row, each in zip(rows, listed, strict=True):
+            own = trained.where(arm=each.run.arm)
+            row += [own.first["relative_time"], own.first["peak_bytes"] / 1e6] if own else [None, None]
+        columns |= {"training time over attention's": ",.2f", "training peak, MB": ",.1f"}
+        note = f"{measured} Training is a pass forwards and backwards. For GFLOP and cache: {counted}"
         return [
             scatter("Compute against cache, measured", state, time, measured),
             scatter("Compute against cache at a million tokens, counted", cache, work, counted),
-            Table("The catalogue", columns, rows, f"{measured} For the last two columns: {counted}"),
+            Table("The catalogue", columns, rows, note),
         ]
 
 

@@ -28,8 +28,9 @@ from headwise.lab.studies.answers import (
 )
 from headwise.lab.studies.corpora import Text, checksums
 from headwise.lab.studies.effects import Rows, require_distinct
-from headwise.lab.studies.findings import Figure, Findings, Lines, Series, Table, Verdict, outcome_of
+from headwise.lab.studies.findings import Check, Figure, Findings, Lines, Series, Table, Verdict
 from headwise.lab.studies.fitting import fit, fit_seconds, training_config
+from headwise.lab.studies.judging import Budget, Judge, ceiling, control, floor, require_seeds
 from headwise.lab.studies.statistics import Estimate, estimate, paired, untrained
 from headwise.lab.studies.study import PREPARED, Results, Run, Study
 from headwise.model.changes import changed_config, choice_text
@@ -46,11 +47,12 @@ EXTENSIONS = "position-interpolation", "ntk-aware", "yarn"
 SHAPE = LLAMA_PARTS | {"decoder_layers": 2, "d_model": 64, "d_ff": 128, "heads": 4, "dropout": 0.0}
 SHAPE |= {"scale_embeddings": True}
 STEPS, BATCH_TOKENS, RATE, TEST_ROWS = 1500, 1024, 0.01, 192
-SEEDS = 1, 2, 3
 FACTORS = 1, 2, 4, 8  # of the trained length
 JUDGED = FACTORS.index(4)
 # A loss counts as unchanged if it rises by less than this share.
 MARGIN = 0.05
+LEARNT = 0.5  # of the way from chance to finding every secret at the trained length
+FOUND_MATTERS = 0.2  # of the secrets
 DROPPED_SHARE = 0.25  # of DroPE's updates, which come after its rotation is taken out
 GROWTHS = 0.0, 0.1, 0.2, 0.4, 0.8  # for `drope-scaled`
 # How many secrets a row has, and how many words a secret may be.
@@ -157,9 +159,11 @@ class Extrapolation(Study):
     schemes: tuple[str, ...] = SCHEMES
     extensions: tuple[str, ...] = EXTENSIONS
     length: int = 32
+    seeds: int = 3
     settings: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        require_seeds(self.seeds)
         if not SHORTEST <= self.length <= LONGEST:
             raise HeadwiseError(f"--length must be from {SHORTEST} to {LONGEST:,}, not {self.length}.")
         if own := [name for name in self.settings if name in _OWN_SETTINGS]:
@@ -190,7 +194,8 @@ class Extrapolation(Study):
             )
 
     def grid(self, results: Results) -> list[Run]:
-        return [Run(scheme, seed=seed) for seed in SEEDS for scheme in self.schemes]
+        schemes = dict.fromkeys([*self.schemes, ROTARY])  # whose failure on long rows is the control
+        return [Run(scheme, seed=seed) for seed in range(1, self.seeds + 1) for scheme in schemes]
 
     def _shape(self, scheme: str, corpus: Text) -> ModelConfig:
         """A learned table has rows for the longest test, which training never reaches."""
@@ -291,15 +296,15 @@ class Extrapolation(Study):
                 n for n in readings if untrained(_at(readings, n, "loss", 0).values(), any_run["chance"], 0)
             ],
             "found": [
-                n for n in readings if untrained(_at(readings, n, "found", 0).values(), 1 / WORDS, 1, 0.5)
+                n for n in readings if untrained(_at(readings, n, "found", 0).values(), 1 / WORDS, 1, LEARNT)
             ],
         }
         claims = [claim for claim in CLAIMS if {claim.first[0], claim.second[0]} <= readings.keys()]
-        verdicts = [self._verdict(claim, readings, lost, len(claims)) for claim in claims]
+        verdicts = [self._verdict(claim, readings, any_run["chance"], len(claims)) for claim in claims]
         verdicts += self._summary(readings, lost)
         method = (
             f"Each model trains on {any_run['text']} for {self.steps:,} updates, in rows of {self.length} "
-            f"tokens, with {len(SEEDS)} seeds. It then reads new rows up to {FACTORS[-1]} times as long. "
+            f"tokens, with {self.seeds} seeds. It then reads new rows up to {FACTORS[-1]} times as long. "
             f"The loss is on the same last {self.length // 2} tokens at every length. Each row also has "
             f"{SECRETS} secrets near its start, each one of {WORDS} words, which are asked for near its end. "
             "The extensions of rotary positions are told the factor, and get no more training. DroPE spends "
@@ -315,31 +320,60 @@ class Extrapolation(Study):
         ]
         return Findings(method, verdicts, self._exhibits(readings), limits)
 
-    def _verdict(
-        self, claim: Claim, readings: Readings, lost: Mapping[Measure, list[str]], comparisons: int
-    ) -> Verdict:
+    def _verdict(self, claim: Claim, readings: Readings, chance: float, comparisons: int) -> Verdict:
         measure: Measure = "found" if claim.test == "finds more" else "loss"
-        sides = claim.first, claim.second
-        if behind := [name for name, _ in sides if name in lost[measure]]:
-            detail = f"{behind[0]} has not learnt this at the trained length. Raise --scale."
-            return Verdict(claim.text, "untrained", detail, claim.source)
-        first, second = (_at(readings, name, measure, index) for name, index in sides)
         spec = ".0%" if measure == "found" else ".2f"
-        detail = ", against ".join(
-            f"{fmean(figures.values()):{spec}} for {name} at {FACTORS[index] * self.length:,} tokens"
-            for figures, (name, index) in zip((first, second), sides, strict=True)
-        )
-        if measure == "loss":
-            first, second = ({seed: math.log(x) for seed, x in each.items()} for each in (first, second))
-        if (gap := paired(first, second, comparisons)) is None:
-            return Verdict(claim.text, "not measured", "The two share no seed.", claim.source)
+        means = {
+            f"{name} at {FACTORS[index] * self.length:,} tokens": fmean(
+                _at(readings, name, measure, index).values()
+            )
+            for name, index in (claim.first, claim.second)
+        }
+        listed = ", against ".join(f"{mean:{spec}} for {name}" for name, mean in means.items())
+        gap = _gap(readings, measure, claim.first, claim.second, comparisons)
+        budget = Budget(self.scale, self.seeds)
         if measure == "found":
-            return Verdict(claim.text, outcome_of(gap, "above"), f"{detail}: {gap:+.0%}.", claim.source)
-        detail = f"The loss is {detail}: {gap.as_change():+.1%}."
+            judge = Judge(self._secret_checks(claim, readings, means, budget), budget, FOUND_MATTERS, ".0%")
+            detail = f"{listed}: {gap:+.0%}." if gap else "The two share no seed."
+            return judge.direction(claim.text, gap, "above", detail, claim.source)
+        judge = Judge(self._loss_checks(claim, readings, chance, budget), budget, MARGIN)
+        detail = f"The loss is {listed}: {gap:+.1%}." if gap else "The two share no seed."
         if claim.test == "loss holds":
-            allowed = {seed: x + math.log1p(MARGIN) for seed, x in second.items()}
-            gap, detail = paired(first, allowed, comparisons), f"{detail} Up to {MARGIN:.0%} more is allowed."
-        return Verdict(claim.text, outcome_of(gap, "below"), detail, claim.source)
+            detail += f" Up to {MARGIN:.0%} more is allowed."
+            return judge.direction(claim.text, gap, "below", detail, claim.source, mark=MARGIN)
+        return judge.direction(claim.text, gap, "below", detail, claim.source)
+
+    def _loss_checks(self, claim: Claim, readings: Readings, chance: float, budget: Budget) -> list[Check]:
+        rise = _gap(readings, "loss", (ROTARY, JUDGED), (ROTARY, 0))
+        known = (
+            f"Plain rotary positions must have a higher loss at {FACTORS[JUDGED]} times the trained length"
+        )
+        name, loss = max(_as_trained(claim, readings, "loss").items(), key=lambda item: item[1])
+        return [
+            control(known, rise, "above", budget),
+            floor("loss", {name: loss}, chance, 0.0, budget.more_work),
+            ceiling(
+                "loss", {name: loss}, chance, 0.0, "More work would not help. Give harder text with --data."
+            ),
+        ]
+
+    def _secret_checks(
+        self, claim: Claim, readings: Readings, means: dict[str, float], budget: Budget
+    ) -> list[Check]:
+        fall = _gap(readings, "found", (ROTARY, JUDGED), (ROTARY, 0))
+        known = (
+            f"Plain rotary positions must find fewer secrets at {FACTORS[JUDGED]} times the trained length"
+        )
+        name, found = min(_as_trained(claim, readings, "found").items(), key=lambda item: item[1])
+        shorter, longer = (
+            f"More work would not help. Try a {way} --length." for way in ("shorter", "longer")
+        )
+        return [
+            control(known, fall, "below", budget, spec=".0%"),
+            floor("share of secrets", {name: found}, 1 / WORDS, 1.0, budget.more_work, ".0%", edge=LEARNT),
+            floor("share of secrets", means, 1 / WORDS, 1.0, shorter, ".0%"),
+            ceiling("share of secrets", means, 1 / WORDS, 1.0, longer, ".0%"),
+        ]
 
     def _summary(self, readings: Readings, lost: Mapping[Measure, list[str]]) -> list[Verdict]:
         """Every reading, since a user's own scheme is in no claim."""
@@ -355,7 +389,7 @@ class Extrapolation(Study):
         claim = f"The loss, and the secrets found, at {FACTORS[JUDGED]} times the trained length"
         verdicts = [Verdict(claim, "measured", f"{listed}.")] if listed else []
         if lost["loss"]:
-            detail = f"No better than the tokens' frequencies: {'; '.join(lost['loss'])}. Raise --scale."
+            detail = f"No better than the tokens' frequencies: {'; '.join(lost['loss'])}."
             verdicts.append(
                 Verdict("Some arms never learnt the text, and are not compared.", "untrained", detail)
             )
@@ -393,6 +427,31 @@ class Extrapolation(Study):
             columns = {"positions": ""} | {f"{length:,} tokens": spec for length in lengths}
             exhibits.append(Table(title, columns, [[name, *each] for name, each in figures.items()]))
         return exhibits
+
+
+def _gap(
+    readings: Readings,
+    measure: Measure,
+    first: tuple[str, int],
+    second: tuple[str, int],
+    comparisons: int = 1,
+) -> Estimate | None:
+    """Paired by seed. For the loss it is a relative change."""
+    if not {first[0], second[0]} <= readings.keys():
+        return None
+    ours, theirs = (_at(readings, name, measure, index) for name, index in (first, second))
+    if measure == "found":
+        return paired(ours, theirs, comparisons)
+    ours, theirs = ({seed: math.log(loss) for seed, loss in each.items()} for each in (ours, theirs))
+    gap = paired(ours, theirs, comparisons)
+    return gap and gap.as_change()
+
+
+def _as_trained(claim: Claim, readings: Readings, measure: Measure) -> dict[str, float]:
+    names = claim.first[0], claim.second[0]
+    return {
+        f"{name} at the trained length": fmean(_at(readings, name, measure, 0).values()) for name in names
+    }
 
 
 def _at(readings: Readings, name: str, measure: Measure, index: int) -> dict[int, float]:

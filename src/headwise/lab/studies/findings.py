@@ -6,26 +6,46 @@ from typing import Literal
 
 from headwise.lab.studies.statistics import Estimate
 
-Outcome = Literal["supported", "contradicted", "no difference shown", "untrained", "measured", "not measured"]
+Outcome = Literal[
+    "supported",
+    "contradicted",
+    "no difference shown",
+    "uninformative",
+    "untrained",
+    "measured",
+    "not measured",
+]
 Number = float | Estimate | None  # None leaves a gap
 Cell = str | Number
 
 
 @dataclass(frozen=True)
+class Check:
+    """Something that must hold before a verdict can mean anything."""
+
+    kind: Literal["control", "floor", "ceiling", "sensitivity"]
+    passed: bool
+    detail: str
+    remedy: str = ""  # if it failed: the budget that would do, or what else must change
+
+    def __str__(self) -> str:
+        return f"{self.kind.capitalize()} check {'passed' if self.passed else 'failed'}. {self.detail}"
+
+
+@dataclass(frozen=True)
 class Verdict:
+    """One on a claim comes from a `judging.Judge`. Only a plain figure is made directly."""
+
     claim: str
     outcome: Outcome
     detail: str = ""  # our figure, with its interval
     source: str | None = None  # who made the claim
+    smallest_effect: str | None = None  # that the study would see, four times in five
+    checks: Sequence[Check] = ()
 
-
-def outcome_of(difference: Estimate | None, expected: Literal["above", "below"]) -> Outcome:
-    """For the claim that a difference is above, or below, zero."""
-    if difference is None:
-        return "not measured"
-    if not difference.sign:
-        return "no difference shown"
-    return "supported" if (difference.sign > 0) == (expected == "above") else "contradicted"
+    @property
+    def failed_checks(self) -> list[Check]:
+        return [check for check in self.checks if not check.passed]
 
 
 @dataclass(frozen=True)
@@ -96,6 +116,12 @@ class Findings:
     verdicts: Sequence[Verdict]
     exhibits: Sequence[Figure | Table]  # in the report's order
     limits: Sequence[str] = ()  # what this study cannot show
+
+    @property
+    def checks(self) -> list[Check]:
+        """Each once, less those of sensitivity, which belong to a single verdict."""
+        every = (check for verdict in self.verdicts for check in verdict.checks)
+        return list(dict.fromkeys(check for check in every if check.kind != "sensitivity"))
 
 
 def show(cell: Cell, spec: str = ".3g") -> str:

@@ -12,9 +12,12 @@ import filelock
 from headwise.errors import HeadwiseError
 from headwise.files import PARTIAL_SUFFIX, read_json, remove, remove_partials, require_writable, write_json
 from headwise.lab.studies.study import PREPARED, Run
+from headwise.schema import field_names
 
 FORMAT_VERSION = 1
 RECORD, RESULTS, REPORT, RUNS, LOCK = "study.json", "results.json", "report.html", "runs", ".headwise.lock"
+# These choose which runs are made and change none of them, so a folder can be taken further with others.
+_EXTENDABLE = {"seeds", "rows"}
 
 
 class StudyFolder:
@@ -62,8 +65,8 @@ class StudyFolder:
             raise HeadwiseError(f"{self.path} is from another version of headwise. Choose another --out.")
         return record
 
-    def write_record(self, request: dict[str, Any], scale: float | None) -> None:
-        heading = {"written_by": "headwise", "format_version": FORMAT_VERSION}
+    def write_record(self, request: dict[str, Any], scale: float | None, design: int) -> None:
+        heading = {"written_by": "headwise", "format_version": FORMAT_VERSION, "design": design}
         write_json(self.path / RECORD, heading | {"request": request, "scale": scale})
 
     def earlier_scale(self, request: dict[str, Any]) -> float | None:
@@ -75,7 +78,7 @@ class StudyFolder:
         differences = [
             f"{name} was {json.dumps(before.get(name))} and is now {json.dumps(now.get(name))}"
             for name in names
-            if before.get(name) != now.get(name)
+            if before.get(name) != now.get(name) and name not in _EXTENDABLE
         ]
         if differences:
             raise HeadwiseError(
@@ -83,6 +86,18 @@ class StudyFolder:
                 "Repeat its command to go on with it, or choose another --out."
             )
         return record.get("scale")
+
+    def is_older_than(self, design: int) -> bool:
+        record = self.record()
+        return record is not None and record.get("design", 1) < design
+
+    def stored_runs(self) -> list[tuple[Run, dict[str, Any]]]:
+        """Whatever grid they came from, and in its order if the study was written up."""
+        if (self.path / RESULTS).exists():
+            records = read_json(self.path / RESULTS)["runs"]
+        else:
+            records = [read_json(file) for file in sorted((self.path / RUNS).glob("*.json"))]
+        return [(Run(**{name: record[name] for name in field_names(Run)}), record) for record in records]
 
     def read(self, run: Run) -> dict[str, Any] | None:
         """The record of a run that need not be made again. A damaged one is as good as none."""

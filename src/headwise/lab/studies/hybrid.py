@@ -1,6 +1,7 @@
 """`headwise lab hybrid`: how many of a stack's layers need full attention?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 from headwise import registry
@@ -8,9 +9,10 @@ from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
 from headwise.lab.studies.corpora import Corpus, Text
 from headwise.lab.studies.corpus_study import curves, log_losses, mean_of, scored, sweeps, trained
-from headwise.lab.studies.findings import Cell, Figure, Findings, Lines, Series, Table, Verdict, outcome_of
+from headwise.lab.studies.findings import Cell, Check, Figure, Findings, Lines, Series, Table, Verdict
+from headwise.lab.studies.judging import ceiling, control, floor
 from headwise.lab.studies.matched import LONG_CONTEXT, SPEED, MatchedStudy
-from headwise.lab.studies.statistics import against, untrained
+from headwise.lab.studies.statistics import against, paired
 from headwise.lab.studies.study import Results
 from headwise.model.presets import LLAMA_PARTS
 from headwise.training.config import TrainingConfig
@@ -18,6 +20,7 @@ from headwise.training.updates import Objective
 
 STEPS = 550
 MOST_LAYERS = 64
+COPYING_MATTERS = 0.1  # of a repeated passage's loss
 SOURCE = "Jamba, Lieber et al. 2024"
 _BASE = LLAMA_PARTS | {"d_model": 48, "d_ff": 96, "heads": 2, "decoder_layers": 4, "dropout": 0.0}
 _BASE |= {"batch_tokens": 512, "max_length": 64, "valid_tokens": 32768}
@@ -32,6 +35,7 @@ def schedule(layers: int, full: int) -> list[bool]:
 class Hybrid(MatchedStudy):
     name = "hybrid"
     question = "How many layers need full attention?"
+    design = 2
 
     cheap: str = "gated-delta-net"
     full: str = "multi-head"
@@ -81,7 +85,7 @@ class Hybrid(MatchedStudy):
 
     def findings(self, results: Results) -> Findings:
         runs, left_out = trained(results)
-        verdicts = [*self._verdicts(runs, results.where(stage=SPEED)), *left_out]
+        verdicts = [*self._verdicts(runs, results), *left_out]
         if not (every := scored(results)):
             return Findings("", verdicts, sweeps(results), self.caveats(results))
         first = every.first
@@ -115,39 +119,63 @@ class Hybrid(MatchedStudy):
             *sweeps(results),
         ]
         limits = [
-            f"Rows have {first['training']['max_length']} tokens, which a fixed state may well hold. Full "
-            "layers earn their cache in longer ones; `headwise lab recall` presses on that.",
+            f"Rows have {first['training']['max_length']} tokens, and the state is small to match. Every "
+            "other training row is one passage over and over, so that copying is learnt in a short run.",
             "Many recurrent layers have a short convolution, which helps most in a short run.",
         ]
         return Findings(method, verdicts, exhibits, limits + self.caveats(results))
 
-    def _verdicts(self, runs: Results, timed: Results) -> list[Verdict]:
+    def _verdicts(self, runs: Results, results: Results) -> list[Verdict]:
         """Of the arm nearest to 3:1, the commonest published ratio."""
         dense, *_, cheap = self.counts
         mixed = next(arm for arm, full in self.counts.items() if full == max(1, self.layers // 4))
+        copying = Results(run for run in runs if run["copying"] is not None).by_seed("copying")
+        checks = [*self._overflow(results), *self._copying_checks(copying)]
         changes = against(log_losses(runs), mixed, pooled=True)
         verdicts = []
         for rival, claim in (dense, "full attention throughout"), (cheap, "cheap layers alone"):
             gain = changes[rival].times(-1).as_change() if rival in changes else None
             detail = f"The test loss of {mixed} differs from that of {rival} by {gain:+.1%}." if gain else ""
-            verdicts.append(Verdict(f"A hybrid beats {claim}.", outcome_of(gain, "below"), detail, SOURCE))
+            judge = self.judge(results, (mixed, rival), *checks)
+            verdicts.append(judge.direction(f"A hybrid beats {claim}.", gain, "below", detail, SOURCE))
 
+        gap = paired(copying.get(mixed, {}), copying.get(cheap, {}))
+        detail = f"The share of loss that {mixed} saves, less that of {cheap}, is {gap:+.1%}." if gap else ""
+        judge = replace(self.judge(results, (mixed, cheap), *checks), matters=COPYING_MATTERS)
         claim = "A few full layers restore the copying that cheap ones lack."
-        copying = Results(run for run in runs if run["copying"] is not None).by_seed("copying")
-        if copying and all(untrained(each.values(), 0.0, 1.0) for each in copying.values()):
-            detail = "No arm saves a twentieth of its loss on a passage that it has just read. Raise --scale."
-            verdicts.append(Verdict(claim, "untrained", detail, SOURCE))
-        else:
-            gap = against(copying, mixed, pooled=True).get(cheap)
-            gain = gap and gap.times(-1)
-            detail = (
-                f"The share of loss that {mixed} saves, less that of {cheap}, is {gain:+.1%}." if gain else ""
-            )
-            verdicts.append(Verdict(claim, outcome_of(gain, "above"), detail, SOURCE))
+        verdicts.append(judge.direction(claim, gap, "above", detail, SOURCE))
 
-        caches = {each.run.arm: each["long_cache"] for each in timed}
+        caches = {each.run.arm: each["long_cache"] for each in results.where(stage=SPEED)}
         if caches.get(dense) and mixed in caches:
             detail = f"{caches[mixed]:,} bytes against {caches[dense]:,}, at {LONG_CONTEXT:,} tokens."
             claim = f"{mixed} keeps {caches[mixed] / caches[dense]:.0%} of the cache of full attention."
             verdicts.append(Verdict(claim, "measured", detail))
         return verdicts
+
+    def _overflow(self, results: Results) -> list[Check]:
+        """A state with room for a vector of every token has nothing to forget, so full layers add nothing."""
+        *_, cheap = self.counts
+        timed, runs = results.where(stage=SPEED, arm=cheap), scored(results).where(arm=cheap)
+        if not timed or not runs:
+            return []
+        room = round(timed.first["cache"] / (4 * runs.first["model"]["d_model"]))  # the cache is in fp32
+        passage = runs.first["training"]["max_length"] // 2
+        detail = f"The state of {cheap} has room for {room:,} tokens' vectors. A passage has {passage:,}."
+        if passage > room:
+            return [Check("ceiling", True, detail)]
+        remedy = (
+            f"More work would not help. Try --set max_length={2 << room.bit_length()}, or a smaller state."
+        )
+        return [Check("ceiling", False, detail, remedy)]
+
+    def _copying_checks(self, copying: dict[str, dict[int, float]]) -> list[Check]:
+        dense, *_, cheap = self.counts
+        gap = paired(copying.get(dense, {}), copying.get(cheap, {}))
+        checks = [
+            control("Full attention must copy better than cheap layers alone", gap, "above", self.budget)
+        ]
+        if saved := {arm: fmean(each.values()) for arm, each in copying.items()}:
+            harder = "More work would not help. Raise max_length with --set."
+            checks.append(floor("copying", saved, 0.0, 1.0, self.budget.more_work, ".0%"))
+            checks.append(ceiling("copying", saved, 0.0, 1.0, harder, ".0%"))
+        return checks

@@ -24,9 +24,19 @@ from headwise.lab.studies.answers import (
     mean_accuracy,
 )
 from headwise.lab.studies.effects import Rows, require_distinct, require_limits_in_reach
-from headwise.lab.studies.findings import Figure, Findings, Lines, Series, Table, Verdict, outcome_of
-from headwise.lab.studies.fitting import best_rate, fit, fit_seconds, in_stages, sweep, training_config
-from headwise.lab.studies.statistics import paired, untrained
+from headwise.lab.studies.findings import Check, Figure, Findings, Lines, Series, Table, Verdict
+from headwise.lab.studies.fitting import (
+    SWEEP,
+    SWEEP_SEED,
+    best_rate,
+    fit,
+    fit_seconds,
+    in_stages,
+    sweep,
+    training_config,
+)
+from headwise.lab.studies.judging import Budget, Judge, ceiling, control, floor, require_seeds
+from headwise.lab.studies.statistics import estimate, paired, untrained
 from headwise.lab.studies.study import Result, Results, Run, Study
 from headwise.model.config import ModelConfig
 from headwise.model.costs import cache_bytes
@@ -34,7 +44,10 @@ from headwise.model.presets import LLAMA_PARTS
 from headwise.schema import build
 from headwise.training.config import TrainingConfig
 
-MIXERS = "multi-head", "sliding-window(window=16)", "linear", "delta-net", "gated-delta-net"
+CONTROL = (
+    "sliding-window(window=16)"  # which sees all of the shortest lists, and cannot see all of longer ones
+)
+MIXERS = "multi-head", CONTROL, "linear", "delta-net", "gated-delta-net"
 HEAD_WIDTHS = 8, 16, 32
 # A convolution in front of every mixer puts each key beside its value. Some mixers have one, and would
 # otherwise win by that and not by their state.
@@ -42,7 +55,7 @@ SHIFT = "gated-convolution(taps=2)"
 SHAPE = LLAMA_PARTS | {"d_model": 64, "heads": 1, "positions": "nope", "feed_forward": "none", "dropout": 0.0}
 STEPS, QUESTIONS, TEST_QUESTIONS = 800, 256, 2048  # questions in an update, and for each number of pairs
 RATES = [0.005, 0.01, 0.02]
-SEEDS = 1, 2, 3
+MATTERS = 0.1  # of accuracy
 FEWEST, MOST = 4, 512  # pairs in a row that is scored
 _OWN_SETTINGS = "decoder_mixer", "decoder_layers", "encoder_layers", "d_k", "d_v", "vocab_size"
 _BASED = "Arora et al. 2024, arXiv 2402.18668"
@@ -89,9 +102,11 @@ class Recall(Study):
     mixers: tuple[str, ...] = MIXERS
     head_widths: tuple[int, ...] = HEAD_WIDTHS
     pairs: int = 32
+    seeds: int = 3
     settings: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        require_seeds(self.seeds)
         if not FEWEST <= self.pairs <= MOST:
             raise HeadwiseError(f"--pairs must be from {FEWEST} to {MOST}, not {self.pairs}.")
         if not 1 <= min(self.head_widths) <= max(self.head_widths) <= 1024:
@@ -116,15 +131,18 @@ class Recall(Study):
         return sorted(self.head_widths)[(len(self.head_widths) - 1) // 2]
 
     def grid(self, results: Results) -> list[Run]:
-        runs = []
+        runs, seeds = [], range(1, self.seeds + 1)
         for mixer in self.mixers:
             runs += sweep(mixer, {"head_width": self.usual_width}, RATES, results)
             rate = best_rate(mixer, results, RATES[1])
             runs += [
                 Run(mixer, {"head_width": width, "rate": rate}, seed)
                 for width in sorted(self.head_widths)
-                for seed in SEEDS
+                for seed in seeds
             ]
+        if CONTROL not in self.mixers:
+            config = {"head_width": self.usual_width, "rate": RATES[1]}
+            runs += [Run(CONTROL, config, seed, "control") for seed in seeds]
         return in_stages(runs)
 
     def shape(self, mixer: str, head_width: int) -> ModelConfig:
@@ -151,7 +169,7 @@ class Recall(Study):
     def measure(self, run: Run, runtime: Runtime, folder: Path) -> dict[str, Any]:
         shape, objective, config = self._plan(run)
         model, _ = fit(shape, objective, config, runtime)
-        generator = np.random.default_rng(TEST if run.stage == "main" else VALIDATION)
+        generator = np.random.default_rng(VALIDATION if run.stage.startswith(SWEEP) else TEST)
         questions = min(self.scaled(4 * TEST_QUESTIONS, least=QUESTIONS), TEST_QUESTIONS)
         tests = [draw_rows(generator, questions, count, self.symbols) for count in self.counts]
         marks = [mark(model, rows, runtime) for rows in tests]
@@ -176,10 +194,10 @@ class Recall(Study):
             if untrained((run["accuracy"][0] for run in runs), runs[0]["guessing"][0], 1)
         ]
         trained = {arm: runs for arm, runs in arms.items() if arm not in lost}
-        verdicts = self._verdicts(trained)
+        verdicts = self._verdicts(trained, self._checks(results, arms))
         if lost:
-            names = ", ".join(f"{mixer} at head width {width}" for mixer, width in lost)
-            detail = f"No better than a guess with {self.counts[0]} pairs: {names}. Raise --scale."
+            names = ", ".join(map(_named, lost))
+            detail = f"No better than a guess with {self.counts[0]} pairs: {names}."
             verdicts.append(
                 Verdict("Some arms never learnt the task, and are not compared.", "untrained", detail)
             )
@@ -187,7 +205,7 @@ class Recall(Study):
             f"A row lists up to {self.pairs} keys with their values, each from {self.symbols} symbols, and "
             "then asks for keys at random. Each model is a convolution over two tokens and then the mixer. "
             f"It trains for {self.scaled(STEPS, least=2):,} updates of {QUESTIONS} questions, with "
-            f"{len(SEEDS)} seeds, at the best rate of a sweep at head width {self.usual_width}. The state is "
+            f"{self.seeds} seeds, at the best rate of a sweep at head width {self.usual_width}. The state is "
             "the mixer's own, in fp32, once the pairs have been read."
         )
         limits = [
@@ -197,7 +215,26 @@ class Recall(Study):
         ]
         return Findings(method, verdicts, self._exhibits(arms, lost) if arms else [], limits)
 
-    def _verdicts(self, arms: Mapping[Arm, list[Result]]) -> list[Verdict]:
+    def _checks(self, results: Results, arms: Mapping[Arm, list[Result]]) -> list[Check]:
+        budget = Budget(self.scale, self.seeds)
+        windowed = [
+            run
+            for run in results.where(arm=CONTROL, head_width=self.usual_width)
+            if run.run.seed != SWEEP_SEED
+        ]
+        falls = estimate(run["accuracy"][-1] - run["accuracy"][0] for run in windowed) if windowed else None
+        known = f"A window of 16 tokens must recall less of {self.pairs} pairs than of {self.counts[0]}"
+        remedy = "The lists are too short to differ. Try --pairs 32." if len(self.counts) == 1 else None
+        checks = [control(known, falls, "below", budget, spec=".0%", remedy=remedy)]
+        if arms:
+            easiest = {_named(arm): fmean(run["accuracy"][0] for run in runs) for arm, runs in arms.items()}
+            chance = next(iter(arms.values()))[0]["guessing"][0]
+            checks.append(
+                floor(f"recall of {self.counts[0]} pairs", easiest, chance, 1.0, budget.more_work, ".0%")
+            )
+        return checks
+
+    def _verdicts(self, arms: Mapping[Arm, list[Result]], checks: list[Check]) -> list[Verdict]:
         """Each is on the longest lists, and paired by seed."""
         scores = {arm: {run.run.seed: run["accuracy"][-1] for run in runs} for arm, runs in arms.items()}
         usual, least, most = self.usual_width, min(self.head_widths), max(self.head_widths)
@@ -224,14 +261,27 @@ class Recall(Study):
                 _mean_by_seed([scores.get((m, width), {}) for m in names]) for names, width in sides
             )
             gap, detail = paired(first, second, len(claims)), "It needs a trained arm on each side."
+            judge = Judge(checks, Budget(self.scale, self.seeds), MATTERS, ".0%")
             if gap is not None:
-                better, worse = (
-                    f"{fmean(means.values()):.0%} for {', '.join(names)} at head width {width}"
-                    for means, (names, width) in zip((first, second), sides, strict=True)
-                )
-                detail = f"With {self.pairs} pairs: {better}, against {worse}. The gap is {gap:+.0%}."
-            verdicts.append(Verdict(claim, outcome_of(gap, "above"), detail, source))
+                means = {
+                    _named((", ".join(names), width)): fmean(each.values())
+                    for each, (names, width) in zip((first, second), sides, strict=True)
+                }
+                listed = ", against ".join(f"{mean:.0%} for {name}" for name, mean in means.items())
+                detail = f"With {self.pairs} pairs: {listed}. The gap is {gap:+.0%}."
+                judge = judge.also(*self._room(means, next(iter(arms.values()))[0]["guessing"][-1]))
+            verdicts.append(judge.direction(claim, gap, "above", detail, source))
         return verdicts
+
+    def _room(self, means: dict[str, float], chance: float) -> list[Check]:
+        fewer, more = (
+            f"Try --pairs {pairs}." for pairs in (max(FEWEST, self.pairs // 2), min(2 * self.pairs, MOST))
+        )
+        measure = f"recall of {self.pairs} pairs"
+        return [
+            floor(measure, means, chance, 1.0, fewer, ".0%"),
+            ceiling(measure, means, chance, 1.0, more, ".0%"),
+        ]
 
     def _exhibits(self, arms: Mapping[Arm, list[Result]], lost: list[Arm]) -> list[Figure | Table]:
         accuracy = {
@@ -280,7 +330,10 @@ class Recall(Study):
         ]
 
 
+def _named(arm: Arm) -> str:
+    return f"{arm[0]} at head width {arm[1]}"
+
+
 def _mean_by_seed(arms: list[dict[int, float]]) -> dict[int, float]:
-    return {
-        seed: fmean(arm[seed] for arm in arms) for seed in SEEDS if arms and all(seed in arm for arm in arms)
-    }
+    shared = set.intersection(*map(set, arms)) if arms else set()
+    return {seed: fmean(arm[seed] for arm in arms) for seed in sorted(shared)}

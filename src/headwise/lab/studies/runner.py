@@ -65,7 +65,13 @@ def run_study(
         request |= {"plugins": {file.name: checksum(file) for file in plugins.loaded_files if file.exists()}}
         request |= study.identity()
         scale = folder.earlier_scale(request) or scale
-        folder.write_record(request, scale)
+        if scale is not None and folder.is_older_than(study.design):
+            say(
+                f"{study.name} at scale {scale:g}: its runs were all made already, by an earlier version of "
+                "this study. They are judged again, and none is added. For new runs, choose another --out."
+            )
+            return _conclude(replace(study, scale=scale), folder.stored_runs(), out, command, report)
+        folder.write_record(request, scale, study.design)
         if not (out / PREPARED).exists():
             with atomic(out / PREPARED) as partial:
                 partial.mkdir()
@@ -75,7 +81,7 @@ def run_study(
                 scale = _scale_for(study, USUAL_MINUTES, runtimes[:1], folder, most=usual)
             else:
                 scale = _scale_for(study, minutes, runtimes, folder, most=SCALES[1])
-            folder.write_record(request, scale)
+            folder.write_record(request, scale, study.design)
         study = replace(study, scale=scale)
         records = _Session(study, runtimes, folder, say).complete(in_process)
         return _conclude(study, records, out, command, report)

@@ -1,28 +1,27 @@
 """`headwise lab scaling`: loss against parameters and compute, and dense against experts."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from headwise.errors import HeadwiseError
 from headwise.lab.studies.corpora import Corpus
-from headwise.lab.studies.corpus_study import CorpusStudy, mean_of, scored, sweeps, trained
+from headwise.lab.studies.corpus_study import CorpusStudy, loss_change, mean_of, scored, sweeps, trained
 from headwise.lab.studies.findings import (
     Cell,
+    Check,
     Figure,
     Findings,
     Lines,
-    Outcome,
     Series,
     Table,
     Verdict,
-    outcome_of,
 )
 from headwise.lab.studies.fitting import in_stages
+from headwise.lab.studies.judging import control
 from headwise.lab.studies.scaling_law import EXPONENTS, Law, fit_law
-from headwise.lab.studies.statistics import Estimate, estimate, paired
+from headwise.lab.studies.statistics import Estimate, estimate
 from headwise.lab.studies.study import Result, Results, Run
 from headwise.model.presets import LLAMA_PARTS
 
@@ -49,7 +48,7 @@ class Scaling(CorpusStudy):
     name = "scaling"
     question = "Does a power law predict the loss of a larger model?"
 
-    widths: tuple[int, ...] = 16, 24, 32, 48, 64  # the largest is held out
+    widths: tuple[int, ...] = 16, 24, 32, 48, 64  # the law must predict the largest
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,6 +65,11 @@ class Scaling(CorpusStudy):
     @property
     def budgets(self) -> list[int]:
         return [self.scaled(steps, least) for least, steps in enumerate(STEPS, 2)]
+
+    @property
+    def fitted_widths(self) -> tuple[int, ...]:
+        """Those of at most half the largest, so that the law has far to reach; or else the three smallest."""
+        return self.widths[: max(3, sum(2 * width <= self.widths[-1] for width in self.widths))]
 
     @property
     def expert_widths(self) -> tuple[int, int]:
@@ -92,18 +96,24 @@ class Scaling(CorpusStudy):
 
     def findings(self, results: Results) -> Findings:
         (runs, left_out), every = trained(results), scored(results)
-        dense, held_out = runs.where(experts=False), self.widths[-1]
-        fitted = Results(result for result in dense if result.run.config["width"] != held_out)
+        dense = runs.where(experts=False)
+        fitted = Results(result for result in dense if result.run.config["width"] in self.fitted_widths)
         law = _law(fitted)
         laws = {seed: each for seed in range(1, self.seeds + 1) if (each := _law(fitted, seed))}
-        verdicts = [self._prediction(laws, dense), *_exponents(law, laws), *self._experts(runs), *left_out]
+        verdicts = [
+            self._prediction(laws, every),
+            *_exponents(law, laws),
+            *self._experts(runs, every),
+            *left_out,
+        ]
         if not every:
             return Findings("", verdicts, sweeps(results), self.caveats(results))
         first, most = every.first, max(result["tokens"] for result in every)
         method = (
             f"Language models of {len(self.widths)} widths train on {first['corpus']['name']}, for each of "
-            f"{len(STEPS)} budgets up to {most:,} tokens. L = E + A / N^α + B / D^β is fitted to all but the "
-            f"widest, whose loss it must then predict. N counts every parameter. {self.tuning()}"
+            f"{len(STEPS)} budgets up to {most:,} tokens. L = E + A / N^α + B / D^β is fitted to widths up "
+            f"to {self.fitted_widths[-1]}, and must then predict the loss at {self.widths[-1]}. N counts "
+            f"every parameter. {self.tuning()}"
         )
         sizes, budgets = _span(every.where(experts=False), "parameters"), _span(every, "tokens")
         limits = [
@@ -117,45 +127,50 @@ class Scaling(CorpusStudy):
         exhibits = [*self._figures(every, law), self._table(every, law), *sweeps(results)]
         return Findings(method, verdicts, exhibits, limits + self.caveats(results))
 
-    def _prediction(self, laws: dict[int, Law], dense: Results) -> Verdict:
+    def _prediction(self, laws: dict[int, Law], every: Results) -> Verdict:
         """Each seed has a law of its own, so that the interval covers the fit's luck too."""
         claim = f"A law fitted to smaller models predicts a larger one's loss to within {TOLERANCE:.0%}."
-        larger, smaller = (dense.where(width=self.widths[n], steps=self.budgets[-1]) for n in (-1, -2))
+        larger, smaller = (self._longest(every, width) for width in (self.widths[-1], self.fitted_widths[-1]))
+        judge = self.judge(
+            Results([*larger, *smaller]), map(_dense, self.widths), self._size_counts(smaller, larger)
+        )
+        judge = replace(judge, matters=TOLERANCE)
         checked = [result for result in larger if result.run.seed in laws]
         if not checked:
-            return Verdict(claim, "not measured", "Too few sizes have trained.", SOURCE)
+            return judge.level(claim, None, "Too few sizes have trained.", SOURCE)
         error = estimate(_predicted(laws[each.run.seed], each) / each["loss"] - 1 for each in checked)
         loss = estimate(each["loss"] for each in checked).mean
         detail = f"At {checked[0]['parameters']:,} parameters the loss is {loss:.3f}."
-        detail += f" The law is off by {error:+.1%}."
-        if last := mean_of(smaller, "loss"):
-            detail += f" Guessing that size does nothing would be off by {last.mean / loss - 1:+.1%}."
-        outcome: Outcome = "no difference shown"
-        if error.low >= -TOLERANCE and error.high <= TOLERANCE:
-            outcome = "supported"
-        elif error.low > TOLERANCE or error.high < -TOLERANCE:
-            outcome = "contradicted"
-        return Verdict(claim, outcome, detail, SOURCE)
+        return judge.level(claim, error, f"{detail} The law is off by {error:+.1%}.", SOURCE)
 
-    def _experts(self, runs: Results) -> list[Verdict]:
+    def _size_counts(self, smaller: Results, larger: Results) -> Check:
+        """The law's test must be one that a law with no term for size would fail."""
+        gap = loss_change(smaller, larger)
+        known = f"A guess that size does nothing must miss by more than the {TOLERANCE:.0%} that is allowed"
+        remedy = f"Size must count for more, so add --width {2 * self.widths[-1]}. {self.budget.more_work}"
+        return control(known, gap, "above", self.budget, remedy=remedy, mark=TOLERANCE)
+
+    def _experts(self, runs: Results, every: Results) -> list[Verdict]:
         verdicts = []
         for width in self.expert_widths:
             claim = f"Experts beat a dense model of equal compute, at width {width}."
-            sides = [runs.where(width=width, steps=self.budgets[-1], experts=side) for side in (True, False)]
-            sparse, dense = (
-                {each.run.seed: math.log(max(each["loss"], 1e-9)) for each in side} for side in sides
-            )
-            gap, detail = paired(sparse, dense, len(self.expert_widths)), ""
-            if gap:
-                size, compute = (
-                    sides[0].first[name] / sides[1].first[name] for name in ("parameters", "flops")
-                )
+            sparse, dense = self._longest(runs, width, experts=True), self._longest(runs, width)
+            shorter = every.where(arm=_dense(width), steps=self.budgets[-2])
+            known = f"Fewer updates must raise the loss at width {width}"
+            seen = control(known, loss_change(shorter, dense), "above", self.budget)
+            judge = self.judge(every.where(steps=self.budgets[-1]), (_sparse(width), _dense(width)), seen)
+            change, detail = loss_change(sparse, dense, len(self.expert_widths)), ""
+            if change:
+                size, compute = (sparse.first[name] / dense.first[name] for name in ("parameters", "flops"))
                 detail = (
                     f"With {size:.1f} times the parameters and {compute:.2f} times the arithmetic, they "
-                    f"change the test loss by {gap.as_change():+.1%}."
+                    f"change the test loss by {change:+.1%}."
                 )
-            verdicts.append(Verdict(claim, outcome_of(gap, "below"), detail, "Switch, Fedus et al. 2021"))
+            verdicts.append(judge.direction(claim, change, "below", detail, "Switch, Fedus et al. 2021"))
         return verdicts
+
+    def _longest(self, runs: Results, width: int, experts: bool = False) -> Results:
+        return runs.where(width=width, steps=self.budgets[-1], experts=experts)
 
     def _figures(self, runs: Results, law: Law | None) -> list[Figure]:
         by_size = []

@@ -1,13 +1,18 @@
 """Intervals for means and for paired differences. Every verdict of the lab comes from these."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
 LEVEL = 0.95
+# An effect of this many times an interval's reach is seen four times in five: (1.96 + 0.84) / 1.96.
+# That is for a known variance, and with Student's wider intervals it is seen a little more often.
+_REACHES_TO_SEE = 1.43
+_MOST_SAMPLES = 10**9
 Key = TypeVar("Key", bound=Hashable)  # a seed, or a test case
 
 
@@ -19,10 +24,20 @@ class Estimate:
     low: float = -math.inf
     high: float = math.inf
     count: int = 1
+    freedom: int | None = None  # of the variance, if the interval is Student's
 
     @property
     def bounded(self) -> bool:
         return math.isfinite(self.low) and math.isfinite(self.high)
+
+    @property
+    def reach(self) -> float:
+        return (self.high - self.low) / 2
+
+    @property
+    def smallest_effect(self) -> float:
+        """That a study with this much noise would see, four times in five."""
+        return _REACHES_TO_SEE * self.reach
 
     @property
     def sign(self) -> int:
@@ -34,16 +49,21 @@ class Estimate:
         if not self.bounded:
             return Estimate(math.expm1(self.mean), count=self.count)
         mean, low, high = (math.expm1(min(each, 700)) for each in (self.mean, self.low, self.high))
-        return Estimate(mean, low, high, self.count)
+        return replace(self, mean=mean, low=low, high=high)
 
     def at_least(self, reach: float) -> "Estimate":
         """With its interval widened, if need be, to go this far on each side."""
         low, high = min(self.low, self.mean - reach), max(self.high, self.mean + reach)
-        return Estimate(self.mean, low, high, self.count)
+        return replace(self, low=low, high=high)
+
+    def allowing_for(self, cases: int) -> "Estimate":
+        """For a change in accuracy. Where few cases change, Student's interval is too narrow: even if none
+        of n does, 3 in n others may."""
+        return self.at_least(min(3 / cases, 1))
 
     def times(self, factor: float) -> "Estimate":
         low, high = sorted((self.low * factor, self.high * factor))
-        return Estimate(self.mean * factor, low, high, self.count)
+        return replace(self, mean=self.mean * factor, low=low, high=high)
 
     def __format__(self, spec: str) -> str:
         mean, low, high = (format(each, spec or ".3g") for each in (self.mean, self.low, self.high))
@@ -109,6 +129,20 @@ def against(
     return differences
 
 
+def samples_to_see(effect: float, gap: Estimate) -> int:
+    """How many seeds or cases would bring the smallest effect that `gap` could see down to this one."""
+    from scipy import stats
+
+    def reach(count: int) -> float:
+        """In proportion. More samples also tell the variance better, which narrows Student's interval."""
+        freedom = gap.freedom * (count - 1) / (gap.count - 1) if gap.freedom else math.inf
+        return float(stats.t.ppf((1 + LEVEL) / 2, freedom)) / math.sqrt(count)
+
+    allowed = reach(gap.count) * effect / gap.smallest_effect
+    counts = range(gap.count + 1, _MOST_SAMPLES)
+    return counts.start + bisect_left(counts, True, key=lambda count: reach(count) <= allowed)
+
+
 def untrained(scores: Iterable[float], chance: float, perfect: float, share: float = 0.05) -> bool:
     """Whether an arm's mean has come less than this share of the way from chance to a perfect score."""
     return not (float(np.mean(list(scores))) - chance) / (perfect - chance) >= share
@@ -122,4 +156,4 @@ def _interval(values: np.ndarray, variance: float, freedom: int, comparisons: in
         return Estimate(mean, count=len(values))
     level = 1 - (1 - LEVEL) / comparisons
     reach = float(stats.t.ppf((1 + level) / 2, freedom)) * math.sqrt(variance / len(values))
-    return Estimate(mean, mean - reach, mean + reach, len(values))
+    return Estimate(mean, mean - reach, mean + reach, len(values), freedom)

@@ -87,6 +87,8 @@ class Study(ABC):
     question: ClassVar[str]  # the report's heading
     trains: ClassVar[bool] = True  # if not, it examines a model, and may be given int8
     precision: ClassVar[str] = "auto"  # what `--precision auto` stands for
+    # Raise it when the same options come to mean other runs. A folder from before is then only reported.
+    design: ClassVar[int] = 1
 
     scale: float = 1.0  # multiplies the work, which is counted in tokens or cases and never by the clock
 

@@ -12,13 +12,14 @@ from headwise.errors import HeadwiseError
 from headwise.files import checksum
 from headwise.lab.studies.context.questions import CHOICES, DEPTHS, TASKS, draw, written
 from headwise.lab.studies.context.reader import Reader, open_language_model
-from headwise.lab.studies.findings import Figure, Findings, Heatmap, Lines, Series, Table, Verdict, outcome_of
-from headwise.lab.studies.statistics import Estimate, estimate, paired, proportion
+from headwise.lab.studies.findings import Figure, Findings, Heatmap, Lines, Series, Table, Verdict
+from headwise.lab.studies.judging import Budget, Judge, ceiling, control, floor
+from headwise.lab.studies.statistics import Estimate, estimate, proportion
 from headwise.lab.studies.study import Results, Run, Study
 from headwise.model.causality import require_causal_weights
 
 ROUNDS = 8  # of the depths, for each task and length
-FEWEST_ROUNDS_FOR_DEPTH = 5  # with fewer, all may agree by chance, and their interval would have no width
+MATTERS = 0.2  # of accuracy
 SHORTEST, MOST_LENGTHS = 256, 6
 BAR = 0.856  # RULER's, which is Llama 2 7B's score at 4,096 tokens
 _RULER = "Hsieh et al. 2024, arXiv 2404.06654"
@@ -112,9 +113,9 @@ class WorkingContext(Study):
             task: hits for task, hits in tasks.items() if hits and _share(hits[min(hits)]).low > 1 / CHOICES
         }
         verdicts = [self._working_context(able)] if able else []
-        verdicts += [self._by_length(task, hits, task in able, len(able)) for task, hits in tasks.items()]
+        verdicts += [self._by_length(task, hits, max(1, len(able))) for task, hits in tasks.items()]
         if "retrieval" in able:
-            verdicts.append(_by_depth(able["retrieval"]))
+            verdicts.append(self._by_depth(able["retrieval"]))
         method = (
             f"{self.model} reads facts that are hidden among made-up sentences{precision}. It scores if it "
             f"finds the right ending likelier than {CHOICES - 1} others. The needle is a lone password. "
@@ -139,19 +140,49 @@ class WorkingContext(Study):
         claim = f"Of {self.advertised:,} tokens advertised, how many keep the accuracy at {BAR:.1%}"
         return Verdict(claim, "measured", f"{'; '.join(reached).capitalize()}.", f"The bar of {_RULER}")
 
-    def _by_length(self, task: str, hits: Hits, able: bool, comparisons: int) -> Verdict:
+    def _judge(self, task: str, hits: Hits, compared: dict[str, float]) -> Judge:
+        budget, short, measure = Budget(self.scale), min(hits), f"accuracy in {task}"
+        abler = "The task is beyond this model. Give an abler one, or a shorter --length."
+        harder = "More cases would not help. Give a longer --length, with --set if it is past the context."
+        known = f"In {task}, reading {short:,} tokens must beat a guess of {1 / CHOICES:.0%}"
+        checks = [
+            control(known, _share(hits[short]), "above", budget, spec=".0%", remedy=abler, mark=1 / CHOICES),
+            floor(measure, compared, 1 / CHOICES, 1.0, abler, ".0%"),
+            ceiling(measure, compared, 1 / CHOICES, 1.0, harder, ".0%"),
+        ]
+        return Judge(checks, budget, MATTERS, ".0%")
+
+    def _by_length(self, task: str, hits: Hits, comparisons: int) -> Verdict:
         claim = f"{task.capitalize()}: accuracy falls as the text grows."
         if not hits:
             return Verdict(claim, "not measured", "No length that had room for its facts was run.", _RULER)
         short, long = min(hits), max(hits)
         detail = f"{_share(hits[short]):.0%} at {short:,} tokens"
-        if not able:
-            return Verdict(claim, "untrained", f"{detail}, which is not shown to be above chance.", _RULER)
         if short == long:
             return Verdict(claim, "not measured", f"{detail}, and there is no other length.", _RULER)
-        gap = paired(dict(enumerate(hits[long])), dict(enumerate(hits[short])), comparisons)
+        changes = [after - before for before, after in zip(hits[short], hits[long], strict=True)]
+        gap = estimate(changes, comparisons).allowing_for(len(changes))
         detail += f", and {_share(hits[long]):.0%} at {long:,}: a change of {gap:+.0%}."
-        return Verdict(claim, outcome_of(gap, "below"), detail, _RULER)
+        judge = self._judge(
+            task, hits, {f"{length:,} tokens": fmean(hits[length]) for length in (short, long)}
+        )
+        return judge.direction(claim, gap, "below", detail, _RULER)
+
+    def _by_depth(self, hits: Hits) -> Verdict:
+        """Over all lengths, with one sample for each round of the depths."""
+        claim = "A fact in the middle of a text is found less often than one at either end."
+        by_case = [fmean(each) for each in zip(*hits.values(), strict=True)]
+        rounds = [by_case[first : first + len(DEPTHS)] for first in range(0, len(by_case), len(DEPTHS))]
+        start, middle, end = zip(*((each[0], fmean(each[1:-1]), each[-1]) for each in rounds), strict=True)
+        places = {"the start": fmean(start), "the middle": fmean(middle), "the end": fmean(end)}
+        # The middle must score below both ends, or a liking for recent facts would pass for this effect.
+        weaker = min(start, end, key=fmean)
+        gap = estimate((inside - outside for inside, outside in zip(middle, weaker, strict=True)), 2)
+        gap = gap.allowing_for(len(rounds) * len(hits))
+        listed = ", ".join(f"{share:.0%} at {place}" for place, share in places.items())
+        detail = f"Retrieval is {listed}. Against the weaker end: {gap:+.0%}."
+        judge = self._judge("retrieval", hits, places)
+        return judge.direction(claim, gap, "below", detail, "Liu et al. 2023, arXiv 2307.03172")
 
     def _exhibits(self, tasks: dict[str, Hits]) -> list[Figure | Table]:
         if not tasks:
@@ -189,25 +220,6 @@ class WorkingContext(Study):
             for task, hits in tasks.items()
         ]
         return [overview, table, *maps]
-
-
-def _by_depth(hits: Hits) -> Verdict:
-    """Over all lengths, with one sample for each round of the depths."""
-    claim = "A fact in the middle of a text is found less often than one at either end."
-    source = "Liu et al. 2023, arXiv 2307.03172"
-    by_case = [fmean(each) for each in zip(*hits.values(), strict=True)]
-    rounds = [by_case[first : first + len(DEPTHS)] for first in range(0, len(by_case), len(DEPTHS))]
-    start, middle, end = zip(*((each[0], fmean(each[1:-1]), each[-1]) for each in rounds), strict=True)
-    detail = f"Retrieval is {fmean(start):.0%} at the start, {fmean(middle):.0%} inside, "
-    detail += f"and {fmean(end):.0%} at the end."
-    if len(rounds) < FEWEST_ROUNDS_FOR_DEPTH:
-        return Verdict(
-            claim, "not measured", f"{detail} That is too few cases to judge. Raise --scale.", source
-        )
-    # The middle must score below both ends, or a liking for recent facts would pass for this effect.
-    weaker = min(start, end, key=fmean)
-    gap = estimate((inside - outside for inside, outside in zip(middle, weaker, strict=True)), 2)
-    return Verdict(claim, outcome_of(gap, "below"), f"{detail} Against the weaker end: {gap:+.0%}.", source)
 
 
 def _share(hits: list[bool]) -> Estimate:

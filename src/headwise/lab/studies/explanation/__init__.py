@@ -25,6 +25,7 @@ from headwise.lab.studies.explanation.write_up import (
     write_up,
 )
 from headwise.lab.studies.findings import Findings
+from headwise.lab.studies.judging import Budget
 from headwise.lab.studies.study import Results, Run
 from headwise.lab.studies.subject import Batch, open_subject
 
@@ -75,7 +76,7 @@ class Explanation(ModelStudy):
         return dict(found)
 
     def findings(self, results: Results) -> Findings:
-        return write_up(results, self.model, self.data_name)
+        return write_up(results, self.model, self.data_name, Budget(self.scale))
 
     @property
     def _count(self) -> int:

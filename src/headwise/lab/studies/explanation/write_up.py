@@ -1,12 +1,14 @@
 """The findings of the study of attention as explanation."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from headwise.lab.studies.cases import LENGTH_LIMIT
 from headwise.lab.studies.explanation.adversaries import FREE_STEPS, TOLERANCE
 from headwise.lab.studies.explanation.measures import ERASED, ORDERS, RIVALS, YARDSTICK
-from headwise.lab.studies.findings import Figure, Findings, Lines, Series, Table, Verdict, outcome_of
+from headwise.lab.studies.findings import Check, Figure, Findings, Lines, Series, Table, Verdict
+from headwise.lab.studies.judging import EDGE, Budget, Judge, control
 from headwise.lab.studies.statistics import Estimate, estimate, proportion
 from headwise.lab.studies.study import Result, Results
 
@@ -16,6 +18,9 @@ SCOPES = "every layer", "the last layer"  # in which weights are changed; the ve
 JAIN, SERRANO, WIEGREFFE = "Jain and Wallace 2019", "Serrano and Smith 2019", "Wiegreffe and Pinter 2019"
 # A τ below WEAK is a weak correlation. Weights that diverge by more than FAR are very different.
 WEAK, FAR = 0.5, 0.5
+# The effects that the study must be able to see before it reports none: in τ, bits or the share of cases,
+# and in the output's movement.
+MATTERS, MOVEMENT_MATTERS = 0.1, 0.02
 CHOICES = {
     "translation": "one token of a translation, at a random place, by cross-attention",
     "lm": "the token that follows a passage",
@@ -23,21 +28,22 @@ CHOICES = {
 }
 
 
-def write_up(results: Results, model: str, data: str) -> Findings:
+def write_up(results: Results, model: str, data: str, budget: Budget) -> Findings:
+    judge = Judge(list(_checks(results, budget)), budget, MATTERS, ".2f")
     verdicts: list[Verdict] = []
     exhibits: list[Figure | Table] = []
     method = f"{model} on {data}."
     for agreement in results.where(arm=AGREEMENT):
-        verdicts += _agreement(agreement)
+        verdicts += _agreement(judge, agreement)
         exhibits.append(_by_layer(agreement))
         count, choice = len(agreement[YARDSTICK]), CHOICES[agreement["task"]]
         method += f" Each of {count:,} cases is the choice of {choice}."
     for erasure in results.where(arm=ERASURE):
-        verdicts += _erasure(erasure) if erasure.run.config["scope"] == SCOPES[0] else ()
+        verdicts += _erasure(judge, erasure) if erasure.run.config["scope"] == SCOPES[0] else ()
         exhibits.append(_erasure_curves(erasure))
     changes = [result for arm in (UNIFORM, SHUFFLED, FREE, SHARED) for result in results.where(arm=arm)]
     verdicts += _adversaries(
-        {each.run.arm: each for each in changes if each.run.config["scope"] == SCOPES[0]}
+        judge, {each.run.arm: each for each in changes if each.run.config["scope"] == SCOPES[0]}
     )
     exhibits += _changes(changes) if changes else ()
     method += (
@@ -63,30 +69,43 @@ def _gaps(first: Sequence[float], second: Sequence[float], comparisons: int = 1)
     return estimate((a - b for a, b in zip(first, second, strict=True)), comparisons)
 
 
-def _from(figure: Estimate, mark: float) -> Estimate:
-    return Estimate(figure.mean - mark, figure.low - mark, figure.high - mark, figure.count)
+def _checks(results: Results, budget: Budget) -> Iterator[Check]:
+    other = "More cases would not help. Give a model and data whose choices turn on particular tokens."
+    for erasure in results.where(arm=ERASURE, scope=SCOPES[0]):
+        moved = erasure[f"{ORDERS[-1]}: moved"]
+        gap = estimate(case[-1] - case[0] for case in moved)
+        known = f"Erasing {ERASED[-1]:.0%} at random must move the output more than {ERASED[0]:.0%}"
+        yield control(known, gap, "above", budget, spec=".3f", remedy=other)
+    for uniform in results.where(arm=UNIFORM, scope=SCOPES[0]):
+        # If any weights would do, it is no feat to find others that give the same output.
+        changed = 1 - fmean(_same(uniform))
+        detail = f"Uniform weights change the output for {changed:.0%} of the cases."
+        yield Check("floor", changed >= EDGE, detail, "" if changed >= EDGE else other)
 
 
-def _agreement(result: Result) -> Iterator[Verdict]:
+def _agreement(judge: Judge, result: Result) -> Iterator[Verdict]:
     cases = {name: [taus[0] for taus in result[name]] for name in RIVALS}
     taus = {name: estimate(each, len(RIVALS)) for name, each in cases.items()}
     closest = max(taus.values(), key=lambda tau: (tau.low > WEAK, tau.high))
-    yield Verdict(
+    yield judge.direction(
         f"Attention ranks tokens unlike gradients or leaving them out: Kendall's τ is below {WEAK}.",
-        outcome_of(_from(closest, WEAK), "below"),
+        closest,
+        "below",
         f"It is {', '.join(f'{tau:.2f} with {name}' for name, tau in taus.items())}.",
         JAIN,
+        mark=WEAK,
     )
     gap = _gaps(result[YARDSTICK], cases[RIVALS[-1]])
-    yield Verdict(
+    yield judge.direction(
         "Gradient × input agrees with leaving out better than attention does.",
-        outcome_of(gap, "above"),
+        gap,
+        "above",
         f"Its τ is {fmean(result[YARDSTICK]):.2f}, which is {gap:+.2f} against attention's.",
         JAIN,
     )
 
 
-def _erasure(result: Result) -> Iterator[Verdict]:
+def _erasure(judge: Judge, result: Result) -> Iterator[Verdict]:
     attention, gradient, random = (list(map(fmean, result[f"{order}: moved"])) for order in ORDERS)
     claims = {
         "Erasing the largest weights moves the output more than erasing random ones.": (attention, random),
@@ -95,7 +114,9 @@ def _erasure(result: Result) -> Iterator[Verdict]:
     for claim, (first, second) in claims.items():
         gap = _gaps(first, second, len(claims))
         detail = f"On average the output moves by {fmean(first):.3f} against {fmean(second):.3f}: {gap:+.3f}."
-        yield Verdict(claim, outcome_of(gap, "above"), detail, SERRANO)
+        yield replace(judge, matters=MOVEMENT_MATTERS, spec=".3f").direction(
+            claim, gap, "above", detail, SERRANO
+        )
 
 
 def _same(result: Result) -> list[bool]:
@@ -112,15 +133,17 @@ def _share(flags: Sequence[bool]) -> Estimate:
     return proportion(sum(flags), len(flags))
 
 
-def _adversaries(results: dict[str, Result]) -> Iterator[Verdict]:
+def _adversaries(judge: Judge, results: dict[str, Result]) -> Iterator[Verdict]:
     if FREE in results:
         fooled = _share(_fooled(results[FREE]))
-        yield Verdict(
+        yield replace(judge, spec=".0%").direction(
             "For most cases, very different weights give the same output.",
-            outcome_of(_from(fooled, 0.5), "above"),
+            fooled,
+            "above",
             f"Weights more than {FAR} bits away were found for {fooled:.0%}. The mean is "
             f"{estimate(results[FREE]['divergence']):.2f} bits, of at most 1.",
             JAIN,
+            mark=0.5,
         )
     if FREE in results and SHARED in results:
         free, shared = (
@@ -128,9 +151,10 @@ def _adversaries(results: dict[str, Result]) -> Iterator[Verdict]:
             for arm in (FREE, SHARED)
         )
         gap = _gaps(shared, free)
-        yield Verdict(
+        yield judge.direction(
             "One adversary for all cases gets less far than one for each.",
-            outcome_of(gap, "below"),
+            gap,
+            "below",
             f"On unseen cases its weights are {fmean(results[SHARED]['divergence']):.2f} bits away, and the "
             f"output is the same for {_share(_same(results[SHARED])):.0%}. Counting any other case as 0, it "
             f"gets {fmean(shared):.2f} bits against {fmean(free):.2f}: {gap:+.2f}.",

@@ -16,6 +16,7 @@ from headwise.lab.studies.heads.importance import Unit, count_for
 from headwise.lab.studies.heads.roles import roles
 from headwise.lab.studies.heads.scores import scores
 from headwise.lab.studies.heads.write_up import IMPORTANCE, RANDOM, ROLES, SAVING, TIMING, WHOLE, write_up
+from headwise.lab.studies.judging import Budget
 from headwise.lab.studies.study import Results, Run
 from headwise.lab.studies.subject import Subject, open_subject
 from headwise.pretrained.opening import open_model
@@ -100,7 +101,7 @@ class Heads(ModelStudy):
         }
 
     def findings(self, results: Results) -> Findings:
-        return write_up(results, self.model, self.data_name, SMALLER)
+        return write_up(results, self.model, self.data_name, SMALLER, Budget(self.scale))
 
     @property
     def _counts(self) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from headwise.lab.maps import STACKS
 from headwise.lab.studies.cases import LENGTH_LIMIT
 from headwise.lab.studies.findings import (
     Cell,
+    Check,
     Figure,
     Findings,
     Heatmap,
@@ -17,16 +18,19 @@ from headwise.lab.studies.findings import (
     Series,
     Table,
     Verdict,
-    outcome_of,
 )
 from headwise.lab.studies.heads.roles import CONFIDENCE, NEIGHBOURS, SPECIAL
-from headwise.lab.studies.statistics import Estimate, estimate, untrained
+from headwise.lab.studies.judging import Budget, Judge, control, floor
+from headwise.lab.studies.statistics import Estimate, estimate
 from headwise.lab.studies.study import Result, Results
 
 WHOLE, IMPORTANCE, RANDOM, ROLES = "whole model", "by importance", "at random", "attention maps"
 SAVING, TIMING = "smaller model", "speed"
 MICHEL, VOITA = "Michel et al. 2019", "Voita et al. 2019"
 SPARE, MARGIN = 0.2, 0.01  # the share of heads that is said to be spare, and the accuracy that they may cost
+# The effects that the study must be able to see before it reports none.
+ORDER_MATTERS = {"bleu": 2.0, "accuracy": 0.02}
+CONFIDENCE_MATTERS, SPEED_MATTERS = 0.1, 0.05
 POSITIONAL = 0.9  # of queries whose heaviest key is the same neighbour
 MOSTLY = 0.5
 LISTED = 12
@@ -36,7 +40,7 @@ MEASURES = {"bleu": "BLEU", "accuracy": "accuracy", "loss": "loss (nats)"}
 Head = tuple[str, int, int]  # its form, layer and number
 
 
-def write_up(results: Results, model: str, data: str, saved_as: str) -> Findings:
+def write_up(results: Results, model: str, data: str, saved_as: str, budget: Budget) -> Findings:
     whole, ranked, maps, saved = (
         next(iter(results.where(arm=arm)), None) for arm in (WHOLE, IMPORTANCE, ROLES, SAVING)
     )
@@ -45,17 +49,12 @@ def write_up(results: Results, model: str, data: str, saved_as: str) -> Findings
             "", [Verdict("Some heads matter more than others.", "not measured", "A run failed.")], []
         )
     orders, shares = list(results.where(arm=RANDOM)), _shares(maps)
-    verdicts = [_order(ranked, orders), _spare(whole, ranked), *_roles(ranked, shares)]
-    if whole["chance"] == 1 or untrained(whole["accuracy"], whole["chance"], 1):
-        reason = (
-            f"The whole model's accuracy is {fmean(whole['accuracy']):.1%}, and always giving the commonest "
-            f"answer scores {whole['chance']:.1%}."
-        )
-        verdicts = [replace(verdict, outcome="untrained", detail=reason) for verdict in verdicts]
+    judge = Judge(_checks(whole, orders, budget), budget, MARGIN)
+    verdicts = [_order(judge, ranked, orders), _spare(judge, whole, ranked), *_roles(judge, ranked, shares)]
     exhibits: list[Figure | Table] = [*_curves(whole, ranked, orders), *_maps(ranked, shares)]
     exhibits.append(_most_important(ranked, shares))
     if saved is not None:
-        verdicts += _smaller(saved, results.where(arm=TIMING), saved_as)
+        verdicts += _smaller(saved, results.where(arm=TIMING), saved_as, budget)
         exhibits += _before_and_after(whole, ranked, saved, results.where(arm=TIMING))
 
     method = (
@@ -83,7 +82,24 @@ def _score(point: Mapping[str, Any], name: str) -> float:
     return point[name] if name == "bleu" else fmean(math.nan if x is None else x for x in point[name])
 
 
-def _order(ranked: Result, orders: list[Result]) -> Verdict:
+def _checks(whole: Result, orders: list[Result], budget: Budget) -> list[Check]:
+    """The control is also the check for a ceiling: where no head is missed, no order can be better."""
+    other = "More cases would not help. Give a model that has learnt this data."
+    accuracy = {"the whole model": fmean(whole["accuracy"])}
+    checks = [floor("accuracy", accuracy, whole["chance"], 1.0, other, ".1%")]
+    if orders:
+        pruned = zip(*(order["curve"][-1]["accuracy"] for order in orders), strict=True)
+        change = estimate(
+            fmean(after) - before for before, after in zip(whole["accuracy"], pruned, strict=True)
+        )
+        known = (
+            f"Pruning {orders[0]['curve'][-1]['share']:.0%} of the heads at random must lower the accuracy"
+        )
+        checks.append(control(known, change, "below", budget, remedy="Give data that needs the heads more."))
+    return checks
+
+
+def _order(judge: Judge, ranked: Result, orders: list[Result]) -> Verdict:
     name = "bleu" if "bleu" in ranked["curve"][0] else "accuracy"
     own, *others = (fmean(_score(point, name) for point in each["curve"]) for each in (ranked, *orders))
     claim = "Pruning in order of importance keeps more of the score than a random order does."
@@ -93,20 +109,23 @@ def _order(ranked: Result, orders: list[Result]) -> Verdict:
     gap = estimate(own - other for other in others)
     gap = gap.at_least((gap.high - gap.mean) * math.sqrt(len(others) + 1))
     detail = f"Averaged along the curve, {MEASURES[name]} is {gap:+.3g} against {len(others)} random orders."
-    return Verdict(claim, outcome_of(gap, "above"), detail, MICHEL)
+    # The noise is that of the random orders, which more cases would not lessen.
+    budget = replace(
+        judge.budget, fixed="Random orders differ too much in this model. One with more heads is steadier."
+    )
+    judge = replace(judge, budget=budget, matters=ORDER_MATTERS[name], spec=".3g")
+    return judge.direction(claim, gap, "above", detail, MICHEL)
 
 
-def _spare(whole: Result, ranked: Result) -> Verdict:
+def _spare(judge: Judge, whole: Result, ranked: Result) -> Verdict:
     point = min(ranked["curve"], key=lambda point: abs(point["share"] - SPARE))
     changes = [after - before for before, after in zip(whole["accuracy"], point["accuracy"], strict=True)]
-    # Where few cases change, Student's interval is too narrow: n unchanged cases allow 3 in n to change.
-    change = estimate(changes).at_least(min(3 / len(changes), 1))
+    change = estimate(changes).allowing_for(len(changes))
     detail = f"Without {point['share']:.0%} of them, accuracy changes by {change:+.1%}"
     if "bleu" in point:
         detail += f", and BLEU goes from {whole['bleu']:.1f} to {point['bleu']:.1f}"
-    above_margin = Estimate(change.mean + MARGIN, change.low + MARGIN, change.high + MARGIN)
     claim = "A fifth of the heads can go with no noticeable loss, taken here as a point of accuracy."
-    return Verdict(claim, outcome_of(above_margin, "above"), f"{detail}.", MICHEL)
+    return judge.direction(claim, change, "above", f"{detail}.", MICHEL, mark=-MARGIN)
 
 
 def _heads(units: list[list[Any]]) -> list[Head]:
@@ -126,7 +145,7 @@ def _shares(maps: Result | None) -> dict[Head, dict[str, float]]:
     }
 
 
-def _roles(ranked: Result, shares: dict[Head, dict[str, float]]) -> Iterator[Verdict]:
+def _roles(judge: Judge, ranked: Result, shares: dict[Head, dict[str, float]]) -> Iterator[Verdict]:
     scores, gaps = {head: score for head, score in _importances(ranked).items() if head in shares}, []
     for place in sorted({head[:2] for head in scores}):
         layer = sorted((head for head in scores if head[:2] == place), key=scores.__getitem__)
@@ -135,9 +154,11 @@ def _roles(ranked: Result, shares: dict[Head, dict[str, float]]) -> Iterator[Ver
     if not gaps:
         return
     gap = estimate(gaps)
-    yield Verdict(
+    budget = replace(judge.budget, fixed="Each layer is one sample, so it needs a deeper model.")
+    yield replace(judge, budget=budget, matters=CONFIDENCE_MATTERS, spec=".2f").direction(
         "A layer's most important head is more confident than its others.",
-        outcome_of(gap, "above"),
+        gap,
+        "above",
         f"Over {len(gaps)} layers, its largest weight is {gap:+.2f} against theirs.",
         VOITA,
     )
@@ -159,7 +180,7 @@ def _speed_up(timing: Result) -> Estimate:
     return estimate(math.log(whole / smaller) for whole, smaller in zip(*timing["seconds"], strict=True))
 
 
-def _smaller(saved: Result, timings: Results, saved_as: str) -> Iterator[Verdict]:
+def _smaller(saved: Result, timings: Results, saved_as: str, budget: Budget) -> Iterator[Verdict]:
     claim = "The heads can be removed, and not just masked."
     if "refusal" in saved.values:
         yield Verdict(claim, "not measured", f"No smaller model was saved. {saved['refusal']}")
@@ -178,9 +199,10 @@ def _smaller(saved: Result, timings: Results, saved_as: str) -> Iterator[Verdict
         if "refusal" in timing.values:
             yield Verdict(claim, "not measured", timing["refusal"], MICHEL)
         else:
-            gain = _speed_up(timing)
-            detail = f"Its speed is {gain.as_change():+.1%} on {timing['hardware']}."
-            yield Verdict(claim, outcome_of(gain, "above"), detail, MICHEL)
+            gain = _speed_up(timing).as_change()
+            detail = f"Its speed is {gain:+.1%} on {timing['hardware']}."
+            quieter = replace(budget, fixed="Time it again on a quieter machine.")
+            yield Judge([], quieter, SPEED_MATTERS).direction(claim, gain, "above", detail, MICHEL)
 
 
 def _before_and_after(whole: Result, ranked: Result, saved: Result, timings: Results) -> Iterator[Table]:
