@@ -134,15 +134,16 @@ def test_it_finds_a_planted_loss_in_the_middle(monkeypatch, model, tmp_path):
     assert findings.verdicts[-1].outcome == "supported"
 
 
-def test_a_perfect_reader_shows_no_fall(monkeypatch, model, tmp_path):
+def test_a_perfect_reader_is_at_the_ceiling(monkeypatch, model, tmp_path):
     reach, *rest = planted(monkeypatch, model, tmp_path, lambda text: text).verdicts
-    assert reach.detail.count("800") == 4 and {each.outcome for each in rest} == {"no difference shown"}
+    assert reach.detail.count("800") == 4 and {each.outcome for each in rest} == {"uninformative"}
+    assert all(each.failed_checks[0].kind == "ceiling" for each in rest)
 
 
 def test_a_random_model_is_at_chance_and_facts_that_do_not_fit_are_left_out(cli, model, tmp_path):
     code, out, _ = cli("lab", "context", model, "--scale", 0.5, "--threads", 1, "--json", "--out", tmp_path)
     outcomes = [verdict["outcome"] for verdict in json.loads(out)["verdicts"]]
-    assert (code, outcomes) == (0, ["untrained", "untrained", "not measured", "not measured"])
+    assert (code, outcomes) == (0, ["uninformative", "not measured", "not measured", "not measured"])
     assert "Needle, by length and depth" in (tmp_path / "report.html").read_text()
 
 

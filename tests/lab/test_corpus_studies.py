@@ -70,6 +70,7 @@ def test_a_mechanism_against_itself_has_no_winner_and_against_a_blind_one_it_win
     assert itself["outcome"] == "no difference shown" and "+0.0%" in itself["detail"]
     assert blind["claim"] == f"multi-head beats {arms[2]}."
     assert {run["values"]["tokens"] for run in main_runs(document)} == {60 * 256}
+    assert {run["values"]["tokens"] for run in document["runs"] if run["stage"] == "control"} == {30 * 256}
     speeds = [run["values"] for run in document["runs"] if run["stage"] == "speed"]
     assert speeds[0]["cache"] == 16 * 2 * 32 * 4  # keys and values, in fp32
     assert speeds[2]["long_cache"] == speeds[2]["cache"] and min(each["decoding"] for each in speeds) > 0
@@ -86,7 +87,7 @@ def test_the_translators_get_the_same_batches(lab, corpus):
         "gated-convolution",
     ]
     assert len({run["values"]["tokens"] for run in runs}) == 1
-    assert [each["outcome"] for each in document["verdicts"]] == ["not measured"] * 2 + ["untrained"] * 3
+    assert [each["outcome"] for each in document["verdicts"]] == ["uninformative"] * 2 + ["untrained"] * 3
 
 
 @pytest.mark.parametrize(
@@ -127,6 +128,9 @@ def test_an_arm_that_asks_for_a_depth_is_the_only_one_to_get_it():
         (["compare", "--set", "beam=2"], "no use in this study"),
         (["compare", "--seeds", "0"], "--seeds must be"),
         (["compare", "--learning-rate", "nan"], "above 0"),
+        (["ablation", "--row", "F"], "no row 'F'"),
+        (["ablation", "--set", "positions=nope"], "this study's control"),
+        (["recall", "--seeds", "0"], "--seeds must be"),
         (["hybrid", "--set", "decoder_layers=1"], "from 2 to 64"),
         (["hybrid", "--cheap", "2*mamba"], "names one layer"),
         (["hybrid", "--data", "TEXT", "--set", "max_length=9999"], "Give more text"),
@@ -157,34 +161,56 @@ def test_the_ablation_leaves_out_a_row_that_is_the_base():
     assert set(ablation.ROWS) - arms == {"D: dropout 0", "pre-norm"}
 
 
-def planted(study, loss, **figures):
-    """Results as if each run had this loss, give or take half a per cent."""
+def verdicts_on(study, loss, noise=0.002, timed=None, **figures):
+    """As if each run had this loss, give or take the noise, and each timing these values."""
     generator, results = np.random.default_rng(0), []
     for run in study.grid(Results()):
-        if run.stage == "main":
+        if run.stage in ("main", "control"):
             values = {"parameters": 1000, "tokens": 1000, "flops": 1e9, "bleu": 20.0, "curve": []}
-            values |= {name: figure(run) for name, figure in figures.items()}
-            values["loss"] = loss(run) * math.exp(0.005 * generator.normal())
-            values["corpus"] = {"name": "text", "chance": 9.0, "tokens": 10**9}
             values |= {"model": asdict(ModelConfig()), "training": asdict(TrainingConfig())}
+            values |= {name: figure(run) for name, figure in figures.items()}
+            values["loss"] = loss(run) * math.exp(noise * generator.normal())
+            values["corpus"] = {"name": "text", "chance": 9.0, "tokens": 2000}
             results.append(Result(run, values))
-    return {verdict.claim: verdict.outcome for verdict in study.findings(Results(results)).verdicts}
+        elif run.stage == "speed" and timed:
+            results.append(Result(run, timed))
+    return {verdict.claim: verdict for verdict in study.findings(Results(results)).verdicts}
 
 
-def test_the_ablation_runs(lab, corpus, monkeypatch):
-    kept = "base", "B: d_k ÷ 4", "C: d_model ÷ 2", "no √d_k scaling"
-    monkeypatch.setattr(ablation, "ROWS", {arm: ablation.ROWS[arm] for arm in kept})
+def planted(*given, **more):
+    return {claim: verdict.outcome for claim, verdict in verdicts_on(*given, **more).items()}
+
+
+def faults(verdict):
+    """The remedy for each kind of check that failed."""
+    assert verdict.outcome == "uninformative"
+    return {check.kind: check.remedy for check in verdict.failed_checks}
+
+
+def test_translators_that_have_all_mastered_the_text_are_not_ranked():
+    def loss(run):
+        return {"transformer": 1.0, "lstm": 0.8, "convs2s": 0.9}[run.arm] * (
+            1.2 if run.stage == "control" else 1
+        )
+
+    assert list(planted(Compare(), loss)) == ["lstm beats transformer.", "convs2s beats transformer."]
+    mastered = verdicts_on(Compare(), loss, bleu=lambda _: 99.0)
+    assert list(mastered) == ["Does lstm differ from transformer?", "Does convs2s differ from transformer?"]
+    assert all("real text with --data" in faults(verdict)["ceiling"] for verdict in mastered.values())
+
+
+def test_a_comparison_that_cannot_see_half_of_the_training_says_nothing():
+    verdicts = verdicts_on(Compare(), lambda run: 3.0 if run.arm == "transformer" else 2.0)
+    assert [faults(verdict) for verdict in verdicts.values()] == [{"control": "Try --scale 4."}] * 2
+
+
+def test_the_ablation_runs(lab, corpus):
+    rows = [part for row in ("B: d_k ÷ 4", "C: d_model ÷ 2", "no √d_k scaling") for part in ("--row", row)]
     settings = [*SMALL_PAIRS, "encoder_layers=1", "decoder_layers=1"]
-    document = lab(
-        "ablation", "--scale", 0.005, "--seeds", 1, "--learning-rate", 0.01, data=corpus, settings=settings
-    )
-    assert [run["values"]["training"]["learning_rate"] for run in main_runs(document)] == [
-        0.01,
-        0.01,
-        0.0141,
-        0.01,
-    ]
-    assert len({run["values"]["loss"] for run in main_runs(document)}) == 4
+    flags = ["--scale", 0.005, "--seeds", 1, "--learning-rate", 0.01]
+    runs = main_runs(lab("ablation", *rows, *flags, data=corpus, settings=settings))
+    assert [run["values"]["training"]["learning_rate"] for run in runs] == [0.01, 0.01, 0.0141, 0.01, 0.01]
+    assert len({run["values"]["loss"] for run in runs}) == 5 and runs[-1]["arm"] == "no positions"
 
 
 def test_an_arm_that_lost_a_seed_is_said_to_have():
@@ -206,18 +232,49 @@ def test_at_full_size_the_rows_are_the_papers():
     assert [size for arm, size in millions.items() if arm[0] in "bBC"] == published
 
 
-def test_the_ablation_finds_the_papers_effects_when_they_are_planted():
-    def published(run):
-        return math.log(ablation.ROWS[run.arm].perplexity or {"no positions": 1e4}.get(run.arm, 4.92))
+def published(run):
+    return math.log(ablation.ROWS[run.arm].perplexity or {"no positions": 9.0}.get(run.arm, 4.92))
 
+
+def test_the_ablation_finds_the_papers_effects_when_they_are_planted():
     outcomes = planted(Ablation(), published)
     assert outcomes["The rows come in the paper's order."] == outcomes["Dropout helps."] == "supported"
     assert outcomes["One head is worse than several."] == "supported"
     assert outcomes["Label smoothing worsens perplexity."] == "supported"
-    assert outcomes["Learned positions do as well as sinusoids."] == "no difference shown"
-    assert outcomes["no positions has learnt too little to compare."] == "untrained"
-    assert planted(Ablation(), lambda run: 4 - published(run) % 9)["Dropout helps."] == "contradicted"
-    assert set(planted(Ablation(), lambda _: 2.0).values()) == {"no difference shown"}
+    assert outcomes["Learned positions do as well as sinusoids."] == "supported"
+    opposite = planted(Ablation(), lambda run: 3 if run.arm == "no positions" else 4 - published(run))
+    assert opposite["Dropout helps."] == "contradicted"
+    level = planted(Ablation(), lambda run: 3 if run.arm == "no positions" else 2)
+    assert level["One head is worse than several."] == level["Dropout helps."] == "no difference shown"
+    lost = planted(Ablation(), lambda run: 9.2 if run.arm == "pre-norm" else published(run))
+    assert lost["pre-norm has learnt too little to compare."] == "untrained"
+    assert lost["Pre-norm trains more easily than post-norm."] == "uninformative"
+
+
+def test_an_ablation_that_cannot_tell_whether_a_model_has_positions_contradicts_nothing():
+    verdicts = verdicts_on(Ablation(), lambda run: 1.4 if run.arm == "A: 1 head" else 2.0)
+    assert {verdict.outcome for verdict in verdicts.values()} == {"uninformative"}
+    heads = verdicts["One head is worse than several."]
+    assert "-30." in heads.detail and "--data" in faults(heads)["control"]
+
+
+def test_a_row_that_noise_would_hide_asks_for_the_seeds_that_show_it():
+    def verdict(seeds):
+        study = Ablation(rows=("A",), seeds=seeds)
+        found = verdicts_on(study, lambda run: 4 if run.arm == "no positions" else 2, noise=0.03)
+        assert len(found) == 3  # two on heads, and the control
+        return found["One head is worse than several."]
+
+    seeds = int(re.search(r"--seeds (\d+)", faults(verdict(3))["sensitivity"])[1])
+    assert (
+        verdict(2 * seeds).outcome == "no difference shown"
+    )  # twice, since three seeds may flatter the noise
+
+
+def test_dropout_is_not_judged_on_text_that_is_seen_once():
+    verdicts = verdicts_on(Ablation(data=("pairs.tsv",), rows=("D",)), published)
+    assert faults(verdicts["Dropout helps."]) == {"floor": "--scale 8 would do."}
+    assert verdicts["Label smoothing worsens perplexity."].outcome == "supported"
 
 
 def test_hybrid_schedules():
@@ -235,15 +292,29 @@ def test_the_hybrid_study_runs(lab, text):
     assert half == (full + none) / 2 and none < full / 100
 
 
-def test_the_hybrid_study_finds_planted_effects():
-    def full(run):
-        return Hybrid().counts[run.arm]
-
-    outcomes = planted(
-        Hybrid(), lambda run: 3.0 if full(run) else 3.3, copying=lambda run: 0.8 * bool(full(run))
+def hybrid_verdicts(copying, room=16):
+    """Any full layer lowers the loss. Rows have 256 tokens, and the state has room for so many vectors."""
+    timed = {"training": 1, "decoding": 1, "length": 256, "cache": room * 512 * 4, "long_cache": 0}
+    full = Hybrid().counts
+    found = verdicts_on(
+        Hybrid(),
+        lambda run: 3.0 if full[run.arm] else 3.3,
+        timed=timed,
+        copying=lambda run: copying(full[run.arm]),
     )
-    assert list(outcomes.values()) == ["no difference shown", "supported", "supported"]
-    assert list(planted(Hybrid(), lambda _: 3.0, copying=lambda _: 0.01).values())[2] == "untrained"
+    return list(found.values())
+
+
+def test_the_hybrid_study_finds_planted_effects():
+    verdicts = hybrid_verdicts(lambda full: 0.8 * bool(full))
+    assert [each.outcome for each in verdicts] == ["no difference shown", "supported", "supported"]
+
+
+def test_a_hybrid_is_not_judged_on_rows_that_fit_in_a_fixed_state():
+    for verdict in hybrid_verdicts(lambda full: 0.8 * bool(full), room=132):
+        assert "--set max_length=512" in faults(verdict)["ceiling"]
+    assert {"control", "ceiling"} == set(faults(hybrid_verdicts(lambda _: 0.99)[0]))
+    assert {"control", "floor"} == set(faults(hybrid_verdicts(lambda _: 0.01)[0]))
 
 
 class Copier(torch.nn.Module):
@@ -291,9 +362,7 @@ def test_the_scaling_study_runs(lab, text):
     assert sparse["parameters"] > 1.5 * dense["parameters"] and len(main_runs(document)) == 14
 
 
-@pytest.mark.parametrize(("held_out", "outcome"), [(1.0, "supported"), (1.1, "contradicted")])
-def test_scaling_checks_its_law_on_a_size_that_it_has_not_seen(held_out, outcome):
-    law = Law(1.5, 30.0, 0.4, 60.0, 0.35)
+def scaling_verdicts(law, held_out=1.0):
     sizes = {
         "parameters": lambda run: 30 * run.config["width"] ** 2,
         "tokens": lambda run: 512 * run.config["steps"],
@@ -303,7 +372,18 @@ def test_scaling_checks_its_law_on_a_size_that_it_has_not_seen(held_out, outcome
         factor = 0.93 if run.config["experts"] else held_out if run.config["width"] == 64 else 1
         return factor * law.loss(*(size(run) for size in sizes.values()))
 
-    assert list(planted(Scaling(), loss, **sizes).values()) == [outcome, "measured", "supported", "supported"]
+    return list(verdicts_on(Scaling(), loss, noise=0.001, **sizes).values())
+
+
+@pytest.mark.parametrize(("held_out", "outcome"), [(1.0, "supported"), (0.9, "contradicted")])
+def test_scaling_checks_its_law_on_a_size_that_it_has_not_seen(held_out, outcome):
+    verdicts = scaling_verdicts(Law(1.5, 30.0, 0.4, 60.0, 0.35), held_out)
+    assert [each.outcome for each in verdicts] == [outcome, "measured", "supported", "supported"]
+
+
+def test_a_law_gets_no_credit_where_a_guess_of_no_change_would_pass():
+    prediction, *_ = scaling_verdicts(Law(1.5, 3.0, 0.4, 60.0, 0.35))
+    assert "--width 128" in faults(prediction)["control"]
 
 
 def test_changed_data_is_another_study(text, tmp_path):

@@ -10,6 +10,7 @@ from headwise.lab.studies import cost
 from headwise.lab.studies.cost import MILLION, TABLE_1, Cost, crossover, path_length
 from headwise.lab.studies.runner import run_study
 from headwise.lab.studies.study import Result, Results, Run
+from headwise.lab.studies.training_pass import TrainingPass
 
 
 @pytest.mark.parametrize("length", [2, 17, 18, 40])
@@ -32,6 +33,13 @@ def test_peak_memory_tells_scores_that_are_held_from_those_that_are_not():
     (fused, state), (held, _) = sizes("multi-head"), sizes("t5-bias")
     assert 4 * 2048 * 3 * 8 <= fused < 4 * 2048**2 / 4 and held >= 4 * 2048**2
     assert state == 4 * 2 * 8 * 2049
+
+
+def test_training_holds_more_than_reading_and_leaves_the_layer_as_it_was():
+    layer = layer_of(trial_of("deepseek-sparse(top_k=32)", 32, 2, 256, positions="rotary"), "causal")
+    reading, training = (kind(layer, 256).sizes()[0] for kind in (Pass, TrainingPass))
+    assert training > 1.5 * reading
+    assert not layer.training and all(weight.grad is None for weight in layer.parameters())
 
 
 def test_crossover():
@@ -66,6 +74,17 @@ def test_it_finds_a_planted_crossover(lstm, outcome, crossings):
     assert [(race.outcome, crossings in race.detail) for race in races] == [(outcome, True)] * 2
 
 
+def test_times_that_are_all_overhead_decide_nothing():
+    study = Cost(widths=(64,))
+    times = {name: [(2 if name == "lstm" else 1) / n for n in study.lengths] for name in TABLE_1}
+    figures = {name: {"alone": each, "batched": each, "peak": study.lengths} for name, each in times.items()}
+    findings = study.findings(
+        Results(Result(Run("w", {"width": 64}, s, "times"), figures) for s in (1, 2, 3))
+    )
+    assert {verdict.outcome for verdict in findings.verdicts} == {"uninformative"}
+    assert [(check.kind, check.passed) for check in findings.checks] == [("control", False), ("floor", False)]
+
+
 def test_it_runs_with_a_layer_of_the_users(monkeypatch, tmp_path):
     monkeypatch.setattr(cost, "PATH_LENGTHS", (16, 96))
     study = Cost(mixers=("sliding-window(window=8)",), widths=(64,))
@@ -77,6 +96,9 @@ def test_it_runs_with_a_layer_of_the_users(monkeypatch, tmp_path):
     assert (window["cache_at_a_million"], window["cache_grows"]) == (keys_and_values * 8, False)
     assert full["flops_at_a_million"] - window["flops_at_a_million"] == 2 * 2 * 1024 * 12 * (MILLION - 8)
     assert all(result.run.alone for result in done.results if result.run.stage != "paths")
+    assert all(
+        row[-1] > row[2] > 0 for row in done.findings.exhibits[-1].rows
+    )  # training's peak, and reading's
     assert "Table 1, measured" in (tmp_path / "report.html").read_text()
 
 

@@ -1,5 +1,6 @@
 """The study of attention as explanation, on hand-set models whose weights do, and do not, explain them."""
 
+import sys
 from dataclasses import replace
 from random import Random
 
@@ -14,9 +15,10 @@ from headwise import HeadwiseError
 from headwise.engine.hardware import Runtime
 from headwise.engine.span import Context
 from headwise.lab.studies.cases import Case, HeldOutCases
-from headwise.lab.studies.explanation import Explanation
+from headwise.lab.studies.explanation import Explanation, write_up
 from headwise.lab.studies.explanation.measures import HIDDEN, divergence, kendall
 from headwise.lab.studies.explanation.tap import TappedSubject
+from headwise.lab.studies.judging import Budget
 from headwise.lab.studies.runner import run_study
 from headwise.lab.studies.subject import Subject
 from headwise.model.transformer import Transformer
@@ -77,8 +79,15 @@ def test_weights_that_are_the_reason_are_found_to_be(random_lm, tmp_path):
     assert not any(any(each["agrees"]) for each in conclusion.results.where(arm="uniform"))
 
 
-def test_weights_that_do_nothing_are_found_out(random_lm, tmp_path):
+def test_weights_that_do_nothing_are_found_out(random_lm, tmp_path, monkeypatch):
     conclusion = planted(random_lm, tmp_path / "model", faithful=False)
+    # No weights matter to this model, so it is no test of whether they explain.
+    assert {check.kind for check in conclusion.findings.checks if not check.passed} == {"control", "floor"}
+    assert {each.outcome for each in conclusion.findings.verdicts} == {"uninformative", "measured"}
+    # With the checks of a model whose weights do matter, the same figures give their verdicts.
+    monkeypatch.setattr(sys.modules[write_up.__module__], "_checks", lambda *_: [])
+    findings = write_up(conclusion.results, "model", "texts", Budget(1))
+    conclusion = replace(conclusion, findings=findings)
     assert outcome(conclusion, "Attention ranks tokens unlike") == "supported"
     assert outcome(conclusion, "Erasing the largest") == "no difference shown"
     assert outcome(conclusion, "For most cases, very different") == "supported"

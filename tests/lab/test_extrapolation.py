@@ -76,7 +76,7 @@ def test_it_runs_every_scheme_and_calls_them_untrained(finished):
     for name in study.extensions:  # a factor of 1 changes nothing
         assert readings[name]["loss"][0] == pytest.approx(readings["rotary"]["loss"][0], abs=1e-6)
         assert readings[name]["loss"][-1] != readings["rotary"]["loss"][-1]
-    assert {verdict.outcome for verdict in done.findings.verdicts} == {"untrained"}
+    assert {verdict.outcome for verdict in done.findings.verdicts} == {"uninformative", "untrained"}
     assert "Secrets found, as trained" in (out / "report.html").read_text()
 
 
@@ -97,18 +97,12 @@ def test_it_finds_a_planted_reach(finished):
     assert found[:2] == [1, 1] and max(found[2:]) < 2 / WORDS
 
 
-def test_verdicts_follow_planted_results():
-    flat, rising, always, never = [3, 3, 3.05, 3.05], [3, 3.5, 4, 5], [1] * 4, [1 / WORDS] * 4
-    planted = {
-        "sinusoidal": (rising, always),
-        "alibi": (flat, always),
-        "rotary": (rising, always),
-        "ntk-aware": ([3, 4, 5, 6], always),
-        "yarn": (flat, never),
-        "nope": (rising, always),
-        "drope": ([6] * 4, always),
-        "drope, scaled": (flat, always),
-    }
+FLAT, RISING = [3, 3, 3.05, 3.05], [3, 3.5, 4, 5]
+ALWAYS, NEVER, FALLING = [1] * 4, [1 / WORDS] * 4, [1, 0.6, 0.3, 0.2]
+
+
+def verdicts_on(planted):
+    """From each reading's loss and secrets found, at each length."""
     noise = np.random.default_rng(0)
 
     def result(seed):
@@ -118,11 +112,40 @@ def test_verdicts_follow_planted_results():
         }
         return Result(Run("all", seed=seed), {"readings": readings, "chance": 6, "text": "a book"})
 
-    verdicts = Extrapolation().findings(Results(map(result, (1, 2, 3)))).verdicts
-    assert [verdict.outcome for verdict in verdicts] == [
+    return Extrapolation().findings(Results(map(result, (1, 2, 3)))).verdicts
+
+
+def test_verdicts_follow_planted_results():
+    planted = {
+        "sinusoidal": (RISING, ALWAYS),
+        "alibi": (FLAT, ALWAYS),
+        "rotary": (RISING, FALLING),
+        "ntk-aware": ([3, 4, 5, 6], ALWAYS),
+        "yarn": (FLAT, NEVER),
+        "nope": (RISING, ALWAYS),
+        "drope": ([6] * 4, ALWAYS),
+        "drope, scaled": (FLAT, ALWAYS),
+    }
+    assert [verdict.outcome for verdict in verdicts_on(planted)] == [
         *("contradicted", "supported", "contradicted", "supported", "no difference shown"),
-        *("untrained", "untrained", "measured", "untrained"),
+        *("uninformative", "uninformative", "measured", "untrained"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("rotary", "yarn", "failed"),
+    [(FALLING, FALLING, []), (FALLING, [1, 1, 0.98, 0.9], ["ceiling"]), (ALWAYS, FALLING, ["control"])],
+)
+def test_drope_is_not_judged_on_secrets_that_every_model_finds(rotary, yarn, failed):
+    planted = {"rotary": (RISING, rotary), "yarn": (FLAT, yarn), "drope, scaled": (FLAT, ALWAYS)}
+    (verdict,) = (each for each in verdicts_on(planted) if each.claim.startswith("DroPE"))
+    assert [check.kind for check in verdict.failed_checks] == failed
+    assert verdict.outcome == ("uninformative" if failed else "supported")
+
+
+def test_nothing_is_said_to_extrapolate_where_even_rotary_positions_do():
+    alibi, _ = verdicts_on({"alibi": (FLAT, ALWAYS), "rotary": ([3] * 4, ALWAYS)})
+    assert (alibi.outcome, alibi.failed_checks[0].kind) == ("uninformative", "control")
 
 
 @pytest.mark.parametrize(

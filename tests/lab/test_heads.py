@@ -140,7 +140,7 @@ def test_the_saved_translator_is_the_masked_one(translator_study, trained, corpu
 
 def test_the_report_has_curves_and_timings(translator_study):
     conclusion, out = translator_study
-    assert "untrained" not in outcomes(conclusion)
+    assert all(check.passed for check in conclusion.findings.checks) and len(conclusion.findings.checks) == 2
     bleu = next(each for each in conclusion.findings.exhibits if each.title.startswith("BLEU"))
     assert all(series.y[0] > getattr(series.y[-1], "mean", series.y[-1]) for series in bleu.series)
     assert len(conclusion.results.where(stage="timing")) == 2
@@ -162,16 +162,16 @@ def test_verdicts_follow_planted_results(translator_study):
         return found[0].outcome, found[-1].outcome
 
     assert verdicts(30, 0.8) == ("supported",) * 2
-    assert verdicts(26, 1.0)[0] == "no difference shown"  # above their mean, as one of them might be
-    assert verdicts(23, 1.0) == ("no difference shown",) * 2
+    assert verdicts(26, 1.0)[0] == "uninformative"  # above their mean, as one of them might be
+    assert verdicts(23, 1.0) == ("uninformative",) * 2  # both too noisy to say that there is no gain
     assert verdicts(15, 1.2) == ("contradicted",) * 2
     assert verdicts(30, 0.8, without="at random") == ("not measured", "supported")
     assert verdicts(30, 0.8, without="by importance") == ("not measured",) * 2
 
 
-def test_a_language_model_at_chance_is_called_untrained_and_still_pruned(random_lm, tmp_path):
+def test_a_language_model_at_chance_is_not_judged_and_still_pruned(random_lm, tmp_path):
     conclusion = study(saved(reshaped(random_lm, **LM, kv_heads=2), tmp_path / "model"), tmp_path / "out")
-    assert outcomes(conclusion)[:2] == ["untrained"] * 2
+    assert outcomes(conclusion)[:2] == ["uninformative"] * 2
     assert headwise.load(tmp_path / "out" / "model", precision="fp32").generate("a", max_tokens=2).tokens
 
 

@@ -1,6 +1,7 @@
 """`headwise lab recall`."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -63,6 +64,7 @@ def test_lists_start_short_and_all_lengths_come_by_half_way():
 def test_it_finds_a_planted_capacity(monkeypatch, tmp_path):
     def fit(shape, objective, config, runtime):
         rooms = {"multi-head": 99, "linear": shape.d_k // 2, "delta-net": shape.d_k // 2, "lstm": 0}
+        rooms[recall.CONTROL] = 8
         return Notebook(rooms[shape.decoder_mixer.rpartition(" ")[2]]), None
 
     monkeypatch.setattr(recall, "fit", fit)
@@ -82,11 +84,20 @@ def test_it_finds_a_planted_capacity(monkeypatch, tmp_path):
     only_sweeps = study.findings(done.results.where(stage="sweep"))
     assert {verdict.outcome for verdict in only_sweeps.verdicts} == {"not measured"}
 
+    def failed(change):
+        """The checks that the first verdict fails, when each run's accuracies are changed."""
+        changed = (replace(r, values=r.values | {"accuracy": change(r)}) for r in done.results)
+        return [check.kind for check in study.findings(Results(changed)).verdicts[0].failed_checks]
+
+    assert failed(lambda r: r["accuracy"] if r.run.stage == "control" else [0.99] * 4) == ["ceiling"]
+    assert failed(lambda r: [0.3] * 4 if r.run.stage == "control" else r["accuracy"]) == ["control"]
+
 
 def test_attention_learns_the_task_and_a_narrow_window_cannot():
     study = Recall(mixers=("multi-head", "sliding-window(window=3)"), pairs=4, scale=0.1)
     runtime = Runtime(torch.device("cpu"), "fp32", 1)
-    runs = [run for run in study.grid(Results()) if run.seed == 1 and run.config["head_width"] == 16]
+    runs = [run for run in study.grid(Results()) if (run.stage, run.seed) == ("main", 1)]
+    runs = [run for run in runs if run.config["head_width"] == 16]
     full, narrow = (study.measure(run, runtime, None)["accuracy"][0] for run in runs)
     assert full > 0.9 and narrow < 0.4
 

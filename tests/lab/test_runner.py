@@ -11,7 +11,7 @@ import html5lib
 import pytest
 
 from headwise import HeadwiseError, plugins
-from headwise.lab.studies.findings import Findings, Heatmap, Intervals, Lines, Series, Table, Verdict
+from headwise.lab.studies.findings import Check, Findings, Heatmap, Intervals, Lines, Series, Table, Verdict
 from headwise.lab.studies.fitting import best_rate, in_stages, sweep
 from headwise.lab.studies.runner import run_study
 from headwise.lab.studies.statistics import Estimate
@@ -30,12 +30,13 @@ class Bowl(Study):
     question = MARKUP
 
     best: float = 2.0
+    seeds: int = 2
 
     def prepare(self, into):
         (into / "note").write_text("shared")
 
     def grid(self, results):
-        seeded = [Run("a", {"rate": best_rate("a", results, 2.0)}, seed) for seed in (1, 2)]
+        seeded = [Run("a", {"rate": best_rate("a", results, 2.0)}, seed) for seed in range(1, self.seeds + 1)]
         return in_stages([*seeded, *sweep("a", {}, [1.0, 2.0, 4.0], results)])
 
     def estimate(self, run, runtime, folder):
@@ -63,7 +64,16 @@ class Bowl(Study):
             Heatmap(MARKUP, "x", "y", ["1", MARKUP], ["a"], [[0.25, None]], note=MARKUP),
             Table(MARKUP, {MARKUP: "", "n": ".1f"}, [[MARKUP, wide], ["b", None]]),
         ]
-        return Findings(MARKUP, [Verdict(MARKUP, "measured", MARKUP, MARKUP)], exhibits, [MARKUP])
+        return Findings(
+            MARKUP,
+            [
+                Verdict(
+                    MARKUP, "uninformative", MARKUP, MARKUP, MARKUP, [Check("floor", False, MARKUP, MARKUP)]
+                )
+            ],
+            exhibits,
+            [MARKUP],
+        )
 
 
 @pytest.fixture
@@ -107,6 +117,24 @@ def test_a_failure_is_tried_again_and_a_divergence_is_not(run):
     assert (2, 2.0) in MADE and conclusion.document["runs"][2]["error"] == "It diverged."
     FAULTS.clear()
     assert not run().failures and (1, 2.0) in MADE and (0, 4.0) not in MADE
+
+
+def test_more_seeds_go_on_from_the_runs_that_are_made(run):
+    run()
+    assert len(run(Bowl(seeds=3)).results) == 6 and MADE[5:] == [(3, 2.0)]
+
+
+@pytest.mark.parametrize("written_up", [True, False])
+def test_runs_of_an_earlier_design_are_judged_again_and_never_added_to(
+    run, tmp_path, monkeypatch, written_up
+):
+    before = run().document["runs"]
+    if not written_up:
+        (tmp_path / "out" / "results.json").unlink()
+    monkeypatch.setattr(Bowl, "design", 2)
+    for _ in range(2):
+        after = run(Bowl(seeds=3)).document["runs"]
+        assert len(MADE) == len(after) == 5 and all(each in after for each in before)
 
 
 def test_an_impossible_grid_leaves_nothing(run, tmp_path):
@@ -162,6 +190,7 @@ def test_the_report_stands_alone_and_text_stays_text(run, tmp_path):
     assert {MARKUP, "_b", "spot", "chance", "0.25", "published"} <= drawn
     ids = [element.get("id") for element in elements if element.get("id")]
     assert len(ids) == len(set(ids)) and "#0102" not in text and "1 of the runs failed" in text
+    assert "Floor check failed" in text and "Could this study tell?" in text
 
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")

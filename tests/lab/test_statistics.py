@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from headwise.lab.studies.findings import outcome_of
 from headwise.lab.studies.scaling_law import Law, fit_law
 from headwise.lab.studies.statistics import against, estimate, paired, proportion, spearman, untrained
 
@@ -35,10 +34,9 @@ def test_wilsons_interval(successes):
 
 
 def test_one_sample_or_equal_ones_show_no_difference():
-    assert outcome_of(estimate([5.0]), "above") == outcome_of(estimate([0, 0, 0]), "above")
-    assert outcome_of(estimate([5.0]), "above") == "no difference shown"
+    assert estimate([5.0]).sign == estimate([0, 0, 0]).sign == 0
     assert f"{estimate([5.0]).as_change():.0f}" == "147"
-    assert outcome_of(estimate([5.0, 5.1, 4.9]).times(-1), "above") == "contradicted"
+    assert estimate([5.0, 5.1, 4.9]).times(-1).sign == -1
 
 
 def simulated(generator, effects, noises):
