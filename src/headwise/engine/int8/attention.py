@@ -12,10 +12,20 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from headwise.engine.int8 import pairs
-from headwise.engine.int8.chains import BLOCK, Plan, Task, blocks, own_tasks, strand_of, strands
+from headwise.engine.int8.chains import (
+    BLOCK,
+    Place,
+    Plan,
+    Task,
+    blocks,
+    following,
+    own_tasks,
+    strand_of,
+    strands,
+)
 from headwise.engine.int8.chains import Chains as Chains
 from headwise.engine.int8.compiler import Work, by_row
-from headwise.engine.int8.entries import VALUE_BITS, Entries, Layout, round_to_length
+from headwise.engine.int8.entries import VALUE_BITS, Layout, offset, round_to_length
 from headwise.engine.int8.functions import MASKED_SCORE, exp2, power_of_two, reduce_lanes, sum_each, transpose
 from headwise.engine.int8.language import (
     FLOAT,
@@ -29,6 +39,7 @@ from headwise.engine.int8.language import (
     choose,
     constant,
     fma,
+    integer,
     intrinsic,
     loop,
     maximum,
@@ -63,7 +74,7 @@ def part_size(layout: Layout) -> int:
 def attend(
     work: Work,
     query: Rows,
-    cache: Entries,
+    cache: Rows,
     plan: Plan,
     bias: Bias | None,
     parts: Rows,
@@ -75,16 +86,18 @@ def attend(
     """Sum each strand, for `join`. Each head of the cache serves `group` heads of queries."""
     target = work.target
     block, queries = _Block(target, layout, cache, plan), _Queries(target, layout, group, plan, bias)
-    for task, head in own_tasks(work, plan, layout.heads):
-        queries.start(query, task, head, scale)
+    for place in own_tasks(work, plan, layout.heads):
+        task = plan.task(place.task)
+        queries.start(query, task, place.head, scale)
         count = task.rows * group
         for key in blocks(task.first, task.end):
-            block.start(task, head, key)
+            block.start(place._replace(key=key))
+            block.pair_values()
             with when(count > FEW_QUERIES):
                 block.transpose_keys()
             with when(count <= FEW_QUERIES):
-                block.score_directly(queries.words, count)
-            block.pair_values()
+                block.score_directly(queries.words, count, group)
+            block.split_scales()
             for top in loop(0, count, target.tile_rows):
                 height = minimum(count - top, target.tile_rows)
                 with when(count > FEW_QUERIES):
@@ -96,24 +109,43 @@ def attend(
 class _Block:
     """One head's keys and values at BLOCK places of a chain, laid out for the products."""
 
-    def __init__(self, target: Target, layout: Layout, cache: Entries, plan: Plan) -> None:
+    def __init__(self, target: Target, layout: Layout, cache: Rows, plan: Plan) -> None:
         self.target, self.layout, self.cache, self.plan = target, layout, cache, plan
         self.keys = scratch(INT32, layout.key_words * BLOCK)  # [word, key]
         self.values = scratch(INT32, BLOCK * layout.value_words)  # [pair of keys, number]
         self.scales, self.exponents, self.inverses = (scratch(FLOAT, BLOCK) for _ in range(3))
         self.products = scratch(INT32, target.tile_rows * BLOCK)  # [query, key]
         self._scale_pairs = scratch(INT64, BLOCK)
+        self._offsets, self._next_offsets = scratch(INT64, BLOCK), scratch(INT64, BLOCK)
+        self._fetched = Variable(integer(0))
 
-    def start(self, task: Task, head: Value, first: Value) -> None:
-        self.task, self.head, self.first, self.count = task, head, first, minimum(task.end - first, BLOCK)
+    def start(self, place: Place) -> None:
+        self.first, self.count = place.key, self._locate(place, self._offsets)
+        self._next_count = self._locate(following(self.plan, place), self._next_offsets)
+        self._fetched.value = integer(0)
+
+    def _locate(self, place: Place, offsets: Pointer) -> Value:
+        """Write where a block's entries are, and give their number."""
+        task, lanes = self.plan.task(place.task), self.target.lanes
+        count = minimum(task.end - place.key, BLOCK)
+        for key in loop(0, count, lanes):
+            slots = self.plan.slots_from(task, place.key + key, lanes)
+            offsets[key] = offset(self.cache, self.layout, place.head, slots)
+        return count
 
     def _entry(self, key: Value) -> Pointer:
-        return self.cache.at(self.layout, self.head, self.plan.slot(self.task, self.first + key))
+        return self.cache.start + self._offsets[key]
 
-    def _fetch_next(self, key: Value, start: int, stop: int) -> None:
-        """Ask for some words of the entry one block further on."""
-        for word in range(start, stop, CACHE_LINE // 4):
-            self._entry(key + BLOCK).prefetch(word, level=2)
+    def fetch(self, count: int) -> None:
+        """Ask for that many more entries of the next block.
+
+        One burst would stall the work, so each step asks for a few, about as a lone row's time is shared.
+        """
+        end = minimum(self._fetched.value + count, self._next_count)
+        for key in loop(self._fetched.value, end):
+            for word in range(0, self.layout.words, CACHE_LINE // 4):
+                (self.cache.start + self._next_offsets[key]).prefetch(word)
+        self._fetched.value = end
 
     def transpose_keys(self) -> None:
         lanes = self.target.lanes
@@ -122,12 +154,13 @@ class _Block:
                 square = [self._entry(key + lane).load(word, lanes) for lane in range(lanes)]
                 for index, column in enumerate(transpose(square)):
                     self.keys[(word + index) * BLOCK + key] = column
+                self.fetch(lanes // 4)
 
     def score(self, queries: Pointer, height: Value) -> None:
         words = self.layout.key_words
         pairs.multiply(self.target, (queries, words), (self.keys, BLOCK), self.products, height, words)
 
-    def score_directly(self, queries: Pointer, height: Value) -> None:
+    def score_directly(self, queries: Pointer, height: Value, group: int) -> None:
         lanes, words = self.target.lanes, self.layout.key_words
 
         def vectors(start: Pointer) -> list[Value]:
@@ -138,6 +171,7 @@ class _Block:
                 query = vectors(queries + index * words)
                 dots = [pairs.dot(self.target, query, vectors(self._entry(key + n))) for n in range(lanes)]
                 self.products[index * BLOCK + key] = sum_each(dots)
+                self.fetch(math.ceil(lanes / 3 / group))
 
     def pair_values(self) -> None:
         """Interleave the values of each two keys, and gather the scales."""
@@ -149,7 +183,10 @@ class _Block:
                 out[2 * word], out[2 * word + lanes] = pairs.low_halves(a, b), pairs.high_halves(a, b)
             for index, entry in enumerate(entries):
                 self._scale_pairs[key + index] = (entry + layout.scales).of(INT64)[0]
-                self._fetch_next(key + index, 0, layout.words)
+            self.fetch(1)
+
+    def split_scales(self) -> None:
+        lanes = self.target.lanes
         for key in loop(0, self.count, lanes):
             both = self._scale_pairs.of(FLOAT).load(2 * key, 2 * lanes)
             real = constant(range(lanes), element=INT32) < (self.count - key).to(INT32)
@@ -196,8 +233,10 @@ class _Queries:
             with when(sees_all.differs(int(masked))):
                 for index in loop(0, height):
                     self._scale_scores(block, top + index, index, masked)
+                    block.fetch(math.ceil(6 / self.group))
                 for index in loop(0, height):
                     self._weigh(block, index, masked)
+                    block.fetch(math.ceil(6 / self.group))
         weights, values = (self.weights.of(INT32), BLOCK // 2), (block.values, self.width)
         pairs.multiply(self.target, weights, values, self.block_sums, height, (block.count + 1) // 2)
         for index in loop(0, height):

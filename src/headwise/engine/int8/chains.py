@@ -14,9 +14,12 @@ from typing import Any, NamedTuple
 from headwise.engine.int8.compiler import Work, by_row
 from headwise.engine.int8.language import (
     INT32,
+    INT64,
     Pointer,
     Value,
     Variable,
+    choose,
+    constant,
     integer,
     loop,
     maximum,
@@ -51,6 +54,14 @@ class Task(NamedTuple):
     cost: Any
 
 
+class Place(NamedTuple):
+    """A block of one head's keys."""
+
+    task: Value  # its index
+    head: Value
+    key: Value  # the number of the first
+
+
 class Plan(NamedTuple):
     """What `plan` leaves for all the layers of a pass."""
 
@@ -60,16 +71,19 @@ class Plan(NamedTuple):
     tasks: Any  # [tasks, fields of a Task]
     slots: Any  # chains written out in order, in whole blocks; None if they have no parents
 
+    def task(self, index: Value) -> Task:
+        return Task(*(self.tasks[index][field] for field in range(len(Task._fields))))
+
     def visible(self, row: Value) -> tuple[Value, Value]:
         """The numbers of the first key that a row sees, and of the one after its last."""
         size = self.chains.size[row]
         return maximum(size - self.window, 0), size
 
-    def slot(self, task: Task, key: Value) -> Value:
-        """For a place in a block that has no key, this is the slot of some other key."""
+    def slots_from(self, task: Task, key: Value, lanes: int) -> Value:
+        """A vector of slots. A place in a block that has no key gets the slot of some other key."""
         if self.slots is None:
-            return task.origin + minimum(key, task.end - 1)
-        return self.slots[task.origin + key]
+            return task.origin + minimum(key + constant(range(lanes), element=INT64), task.end - 1)
+        return self.slots.load(task.origin + key, lanes).to(INT64)
 
 
 def strands(start: Value, end: Value) -> Iterator[Value]:
@@ -87,9 +101,12 @@ def blocks(first: Value, end: Value) -> Iterator[Value]:
     key = Variable(first)
     with repeat_while(lambda: key.value < end):
         yield key.value
-        key.value += BLOCK
-        with when((key.value % STRIPE).equals(0)):
-            key.value += (STRANDS - 1) * STRIPE
+        key.value = _next_block(key.value)
+
+
+def _next_block(key: Value) -> Value:
+    ends_stripe = ((key + BLOCK) % STRIPE).equals(0)
+    return key + choose(ends_stripe, integer(BLOCK + (STRANDS - 1) * STRIPE), BLOCK)
 
 
 @by_row
@@ -142,12 +159,22 @@ def _add_tasks(out: Plan, row: Value, rows: Value, origin: Value) -> None:
         out.totals[0], out.totals[1] = out.totals[0] + 1, out.totals[1] + cost.value
 
 
-def own_tasks(work: Work, plan: Plan, heads: int) -> Iterator[tuple[Task, Value]]:
+def own_tasks(work: Work, plan: Plan, heads: int) -> Iterator[Place]:
     """A loop over this share's tasks and heads: those whose middle falls in its part of the whole cost."""
     (start, stop), spent = work.part(plan.totals[1] * heads), Variable(integer(0))
-    for index in loop(0, plan.totals[0]):
-        task = Task(*(plan.tasks[index][field] for field in range(len(Task._fields))))
-        for head in loop(0, heads):
+    for head in loop(0, heads):
+        for index in loop(0, plan.totals[0]):
+            task = plan.task(index)
             middle, spent.value = spent.value + task.cost // 2, spent.value + task.cost
             with when((middle >= start) & (middle < stop)):
-                yield task, head
+                yield Place(index, head, task.first)
+
+
+def following(plan: Plan, place: Place) -> Place:
+    """The block that is read next. After the last one, it names a head that does not exist."""
+    key = _next_block(place.key)
+    is_last_task = (place.task + 1).equals(plan.totals[0])
+    task = choose(is_last_task, 0, place.task + 1)
+    next_task = Place(task, choose(is_last_task, place.head + 1, place.head), plan.task(task).first)
+    goes_on = key < plan.task(place.task).end
+    return Place(*(choose(goes_on, a, b) for a, b in zip(place._replace(key=key), next_task, strict=True)))

@@ -1,6 +1,6 @@
 """How attention's cache holds keys and values: as 16-bit integers, with a scale for each token and head."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headwise.engine.int8.compiler import Work, by_row
 from headwise.engine.int8.functions import power_of_two, reduce_lanes
@@ -18,6 +18,7 @@ from headwise.engine.int8.language import (
 )
 from headwise.engine.int8.pairs import low_halves, rounded
 
+PAGE = 256  # slots whose entries for one head lie together, to be read as a stream
 # Queries and keys are scaled to this Euclidean length, so by Cauchy-Schwarz their product fits in 32 bits.
 LENGTH = 32000.0
 VALUE_BITS = 12  # besides the sign
@@ -55,22 +56,17 @@ class Layout(NamedTuple):
         return self.scales + 2
 
 
-class Entries(NamedTuple):
-    """Each head's entries lie together, so that a long past is read as one stream."""
-
-    memory: Any
-    capacity: Any  # slots
-
-    def at(self, layout: Layout, head: Value, slot: Value) -> Pointer:
-        return self.memory.start.of(INT32) + (head * self.capacity + slot) * layout.words
+def offset(cache: Rows, layout: Layout, head: Value, slot: Value) -> Value:
+    """Where an entry is. Each row of the cache is a page: [heads, PAGE, words]."""
+    return slot // PAGE * cache.stride + (head * PAGE + slot % PAGE) * layout.words
 
 
 @by_row
-def store(work: Work, keys: Rows, values: Rows, slots: Pointer, cache: Entries, *, layout: Layout) -> None:
+def store(work: Work, keys: Rows, values: Rows, slots: Pointer, cache: Rows, *, layout: Layout) -> None:
     """Write each row's keys and values to its slot."""
     for row in loop(*work.part(work.rows)):
         for head in loop(0, layout.heads):
-            entry = cache.at(layout, head, slots[row])
+            entry = cache.start + offset(cache, layout, head, slots[row])
             scale = round_to_length(keys[row] + head * layout.d_k, layout.d_k, layout.lanes, entry)
             value = _vectors(values[row] + head * layout.d_v, layout.d_v, layout.lanes)
             peak = constant(SMALLEST_PEAK, layout.lanes)

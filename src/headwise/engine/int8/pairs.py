@@ -80,9 +80,10 @@ def multiply(
 ) -> None:
     """out = left × right, for at most one tile's rows. Each operand is its words and the length of a row."""
     (a, a_width), (b, width), lanes = left, right, target.lanes
-    vectors = math.gcd(width // lanes, target.tile_vectors // (2 if target.name == ARM.name else 1))
-    offsets = range(0, vectors * lanes, lanes)
+    tile_vectors = target.tile_vectors // (2 if target.name == ARM.name else 1)
     for rows in range(target.tile_rows, 0, -1):
+        vectors = math.gcd(width // lanes, tile_vectors * {1: 4, 2: 2}.get(rows, 1))  # as registers allow
+        offsets = range(0, vectors * lanes, lanes)
         with when(height.equals(rows)):
             for column in loop(0, width, vectors * lanes):
                 sums = [[Sum(target) for _ in offsets] for _ in range(rows)]

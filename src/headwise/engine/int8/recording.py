@@ -26,6 +26,8 @@ from headwise.engine.int8.sparse import sparse_product
 from headwise.engine.int8.targets import Target
 from headwise.engine.span import Span
 
+LARGEST_ARRAY = 1 << 30  # bytes. Linux refuses one that outgrows its memory, however little of it is used.
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -41,11 +43,32 @@ class Buffer:
         return aligned((count, stride), self.dtype)
 
 
+class Pages(Buffer):
+    """Room for attention's entries, a page in each row."""
+
+    def allocate(self, count: int) -> np.ndarray:
+        return aligned((-(-count // entries.PAGE), self.width), self.dtype)
+
+
+def _allocate_together(caches: list[Pages], slots: int) -> None:
+    """Lay the layers' pages side by side in arrays so large that NumPy asks for huge pages of memory.
+
+    A long past is read half as fast again from those, and as each array fills from its start, few are wasted.
+    """
+    count = -(-slots // entries.PAGE)
+    at_once = max(1, LARGEST_ARRAY // (4 * count * max(each.width for each in caches)))
+    for some in (caches[start : start + at_once] for start in range(0, len(caches), at_once)):
+        ends = np.cumsum([each.width for each in some])
+        for each, array in zip(some, np.hsplit(np.empty((count, ends[-1]), np.int32), ends), strict=False):
+            each.array = array
+
+
 class Recording:
     def __init__(self, target: Target, rows: int, positions: int) -> None:
         """For up to `rows` rows at once, at positions below `positions`."""
         self.target, self.rows, self.positions = target, rows, positions
         self.calls: list[Call] = []
+        self.lasting: dict[int, list[Pages]] = defaultdict(list)  # caches that outlast a pass, by their slots
         self._tables: dict[object, Any] = {}
 
     def call(self, kernel: Callable[..., None], *arguments: Any, **constants: Any) -> None:
@@ -72,8 +95,7 @@ class Recording:
         name, rows_in_task = (id(keys), window, group), attention.rows_in_task(group)
         if name not in self._tables:
             tasks = aligned((self.rows * STRANDS, len(Task._fields)), np.int64)
-            # A chain's first and last blocks are filled out, and kernels look one block further ahead.
-            room = self.rows * (min(window, self.positions) + 2 * BLOCK) + BLOCK
+            room = self.rows * (min(window, self.positions) + 2 * BLOCK)  # both ends are filled out to blocks
             slots = None if keys.parents is None else aligned((1, room), np.int32)[0]
             plan = Plan(keys, window, np.zeros(2, np.int64), tasks, slots)
             self._tables[name] = Call.of(chains.plan, plan, rows_in_task=rows_in_task)
@@ -82,17 +104,19 @@ class Recording:
 
     def finish(self, *cuts: int) -> list[Program]:
         """A program for the calls before each cut, and one for the rest. Spent buffers are used again."""
+        for slots, caches in self.lasting.items():
+            _allocate_together(caches, slots)
         last_use = {buffer: i for i, each in enumerate(self.calls) for buffer in _buffers(each.arguments)}
         # Only buffers of one width swap, so that a row is in the same place for all the calls of a stage.
-        free: dict[tuple[int, type], list[np.ndarray]] = defaultdict(list)
+        free: dict[tuple[type, int, type], list[np.ndarray]] = defaultdict(list)
         lent: dict[Buffer, np.ndarray] = {}
         for index, each in enumerate(self.calls):
             used = dict.fromkeys(_buffers(each.arguments))
             for buffer in (buffer for buffer in used if buffer.array is None):
-                spare = free[buffer.width, buffer.dtype]
+                spare = free[type(buffer), buffer.width, buffer.dtype]
                 lent[buffer] = buffer.array = spare.pop() if spare else buffer.allocate(self.rows)
             for buffer in (buffer for buffer in used if buffer in lent and last_use[buffer] == index):
-                free[buffer.width, buffer.dtype].append(lent.pop(buffer))
+                free[type(buffer), buffer.width, buffer.dtype].append(lent.pop(buffer))
         return [self._program(self.calls[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
 
     def _program(self, calls: list[Call]) -> Program:
@@ -249,11 +273,9 @@ class Cache(Tracer):
         (key, value), recording, self.is_written = parts, parts[0].recording, True
         _require(len(key.axes) == len(value.axes) == 2 and key.axes[0] == value.axes[0])
         self.layout = entries.Layout(key.axes[0], key.axes[1], value.axes[1], recording.target.lanes)
-        # No buffer of rows has this type, so none shares its memory, which is not laid out by row.
-        buffer = Buffer(2 * self.layout.heads * self.layout.words, np.int16)
+        self.entries = Pages(self.layout.heads * entries.PAGE * self.layout.words, np.int32)
         if self.capacity is not None:
-            buffer.array = buffer.allocate(self.capacity)
-        self.entries = entries.Entries(buffer, self.capacity or recording.rows)
+            recording.lasting[self.capacity].append(self.entries)
         recording.call(entries.store, key, value, self.slots, self.entries, layout=self.layout)
 
 
