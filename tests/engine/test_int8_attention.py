@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from headwise import engine
+from headwise.engine.int8 import program
 from headwise.engine.int8.chains import BLOCK, STRANDS, STRIPE, Chains
 from headwise.engine.int8.recording import Cache, Indices, Recording, resolve
 from headwise.engine.int8.targets import ARM, AVX2, host_targets
@@ -135,3 +136,14 @@ def test_one_token_with_extreme_values_costs_the_others_nothing(target, factor):
     # A sink that takes nearly all the weight and gives nothing, or a huge value that hardly counts.
     text.key[0, :, 0], text.value[0] = (12 if factor < 1 else -14), factor * text.value[0]
     assert max(map(error, recorded(target, text)(places), formula(text, places))) < 0.003
+
+
+@pytest.mark.skipif(not TARGETS or not program._gomp_parallel(), reason="needs kernels and threads")
+@pytest.mark.parametrize(("place", "shares"), [(20, 1), (2999, 2)])
+def test_a_lone_row_is_shared_among_threads_only_after_a_long_past(place, shares, monkeypatch):
+    programs, run = [], program.Program.run
+    monkeypatch.setattr(program.Program, "run", lambda *given: programs.append(given[0]) or run(*given))
+    attend = recorded(TARGETS[0], random_text(3000))
+    for _ in range(2):
+        attend(np.array([place]), threads=2)
+    assert programs[-1]._words[program._SHARES] == shares

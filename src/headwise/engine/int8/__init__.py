@@ -6,4 +6,7 @@ turns the model's forward pass into kernel calls, and `program` runs them.
 The kernels (`rows`, `product`, `sparse`, `attention`, `scores`, `beams`) are written in `language` and built
 by `compiler`. They are our own because PyTorch's and oneDNN's int8 products are slow or overflow on AVX2, and
 because a library's calls cannot be fused, or replayed with no Python between them.
+
+Attention has several parts: `entries` is the cache's format, `chains` finds each row's keys and plans the
+work, `block` lays keys out, and `pairs` multiplies them.
 """

@@ -12,26 +12,16 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from headwise.engine.int8 import pairs
-from headwise.engine.int8.chains import (
-    BLOCK,
-    Place,
-    Plan,
-    Task,
-    blocks,
-    following,
-    own_tasks,
-    strand_of,
-    strands,
-)
+from headwise.engine.int8.block import Block
+from headwise.engine.int8.chains import BLOCK, Plan, Task, blocks, own_tasks, strand_of, strands
 from headwise.engine.int8.chains import Chains as Chains
 from headwise.engine.int8.compiler import Work, by_row
-from headwise.engine.int8.entries import VALUE_BITS, Layout, offset, round_to_length
-from headwise.engine.int8.functions import MASKED_SCORE, exp2, power_of_two, reduce_lanes, sum_each, transpose
+from headwise.engine.int8.entries import VALUE_BITS, Layout, round_to_length
+from headwise.engine.int8.functions import MASKED_SCORE, exp2, power_of_two, reduce_lanes
 from headwise.engine.int8.language import (
     FLOAT,
     INT16,
     INT32,
-    INT64,
     Pointer,
     Rows,
     Value,
@@ -39,7 +29,6 @@ from headwise.engine.int8.language import (
     choose,
     constant,
     fma,
-    integer,
     intrinsic,
     loop,
     maximum,
@@ -47,7 +36,6 @@ from headwise.engine.int8.language import (
     scratch,
     when,
 )
-from headwise.engine.int8.product import CACHE_LINE
 from headwise.engine.int8.targets import Target
 
 QUERIES_IN_TASK = 96
@@ -62,13 +50,23 @@ class Bias(NamedTuple):
     pos: Any  # [rows] each query's position
 
 
+class Parts(NamedTuple):
+    """What each strand leaves for each row and head: sums of values, their exponent, and a sum of weights."""
+
+    memory: Any  # [STRANDS × rows, heads × size]
+    rows: Any
+
+    @staticmethod
+    def size(layout: Layout) -> int:
+        return 2 * layout.value_words + layout.lanes
+
+    def at(self, layout: Layout, key: Value, row: Value, head: Value) -> Pointer:
+        """For the strand that holds this key."""
+        return self.memory[strand_of(key) * self.rows + row] + head * self.size(layout)
+
+
 def rows_in_task(group: int) -> int:
     return max(1, QUERIES_IN_TASK // group)
-
-
-def part_size(layout: Layout) -> int:
-    """What a strand leaves for each head: its sums of values, then their exponent and the sum of weights."""
-    return 2 * layout.value_words + layout.lanes
 
 
 def attend(
@@ -77,7 +75,7 @@ def attend(
     cache: Rows,
     plan: Plan,
     bias: Bias | None,
-    parts: Rows,
+    parts: Parts,
     *,
     layout: Layout,
     group: int,
@@ -85,7 +83,7 @@ def attend(
 ) -> None:
     """Sum each strand, for `join`. Each head of the cache serves `group` heads of queries."""
     target = work.target
-    block, queries = _Block(target, layout, cache, plan), _Queries(target, layout, group, plan, bias)
+    block, queries = Block(target, layout, cache, plan), _Queries(target, layout, group, plan, bias)
     for place in own_tasks(work, plan, layout.heads):
         task = plan.task(place.task)
         queries.start(query, task, place.head, scale)
@@ -104,95 +102,6 @@ def attend(
                     block.score(queries.words + top * layout.key_words, height)
                 queries.add(block, top, height)
         queries.finish(parts)
-
-
-class _Block:
-    """One head's keys and values at BLOCK places of a chain, laid out for the products."""
-
-    def __init__(self, target: Target, layout: Layout, cache: Rows, plan: Plan) -> None:
-        self.target, self.layout, self.cache, self.plan = target, layout, cache, plan
-        self.keys = scratch(INT32, layout.key_words * BLOCK)  # [word, key]
-        self.values = scratch(INT32, BLOCK * layout.value_words)  # [pair of keys, number]
-        self.scales, self.exponents, self.inverses = (scratch(FLOAT, BLOCK) for _ in range(3))
-        self.products = scratch(INT32, target.tile_rows * BLOCK)  # [query, key]
-        self._scale_pairs = scratch(INT64, BLOCK)
-        self._offsets, self._next_offsets = scratch(INT64, BLOCK), scratch(INT64, BLOCK)
-        self._fetched = Variable(integer(0))
-
-    def start(self, place: Place) -> None:
-        self.first, self.count = place.key, self._locate(place, self._offsets)
-        self._next_count = self._locate(following(self.plan, place), self._next_offsets)
-        self._fetched.value = integer(0)
-
-    def _locate(self, place: Place, offsets: Pointer) -> Value:
-        """Write where a block's entries are, and give their number."""
-        task, lanes = self.plan.task(place.task), self.target.lanes
-        count = minimum(task.end - place.key, BLOCK)
-        for key in loop(0, count, lanes):
-            slots = self.plan.slots_from(task, place.key + key, lanes)
-            offsets[key] = offset(self.cache, self.layout, place.head, slots)
-        return count
-
-    def _entry(self, key: Value) -> Pointer:
-        return self.cache.start + self._offsets[key]
-
-    def fetch(self, count: int) -> None:
-        """Ask for that many more entries of the next block.
-
-        One burst would stall the work, so each step asks for a few, about as a lone row's time is shared.
-        """
-        end = minimum(self._fetched.value + count, self._next_count)
-        for key in loop(self._fetched.value, end):
-            for word in range(0, self.layout.words, CACHE_LINE // 4):
-                (self.cache.start + self._next_offsets[key]).prefetch(word)
-        self._fetched.value = end
-
-    def transpose_keys(self) -> None:
-        lanes = self.target.lanes
-        for key in loop(0, self.count, lanes):
-            for word in loop(0, self.layout.key_words, lanes):
-                square = [self._entry(key + lane).load(word, lanes) for lane in range(lanes)]
-                for index, column in enumerate(transpose(square)):
-                    self.keys[(word + index) * BLOCK + key] = column
-                self.fetch(lanes // 4)
-
-    def score(self, queries: Pointer, height: Value) -> None:
-        words = self.layout.key_words
-        pairs.multiply(self.target, (queries, words), (self.keys, BLOCK), self.products, height, words)
-
-    def score_directly(self, queries: Pointer, height: Value, group: int) -> None:
-        lanes, words = self.target.lanes, self.layout.key_words
-
-        def vectors(start: Pointer) -> list[Value]:
-            return [start.load(word, lanes) for word in range(0, words, lanes)]
-
-        for key in loop(0, self.count, lanes):
-            for index in loop(0, height):
-                query = vectors(queries + index * words)
-                dots = [pairs.dot(self.target, query, vectors(self._entry(key + n))) for n in range(lanes)]
-                self.products[index * BLOCK + key] = sum_each(dots)
-                self.fetch(math.ceil(lanes / 3 / group))
-
-    def pair_values(self) -> None:
-        """Interleave the values of each two keys, and gather the scales."""
-        layout, lanes = self.layout, self.target.lanes
-        for key in loop(0, self.count, 2):
-            entries, out = [self._entry(key), self._entry(key + 1)], self.values + key * layout.value_words
-            for word in range(0, layout.value_words, lanes):
-                a, b = (entry.load(layout.key_words + word, lanes) for entry in entries)
-                out[2 * word], out[2 * word + lanes] = pairs.low_halves(a, b), pairs.high_halves(a, b)
-            for index, entry in enumerate(entries):
-                self._scale_pairs[key + index] = (entry + layout.scales).of(INT64)[0]
-            self.fetch(1)
-
-    def split_scales(self) -> None:
-        lanes = self.target.lanes
-        for key in loop(0, self.count, lanes):
-            both = self._scale_pairs.of(FLOAT).load(2 * key, 2 * lanes)
-            real = constant(range(lanes), element=INT32) < (self.count - key).to(INT32)
-            scales, exponents = (choose(real, both.shuffle(range(n, 2 * lanes, 2)), 0.0) for n in (0, 1))
-            self.scales[key], self.exponents[key] = scales, exponents
-            self.inverses[key] = power_of_two(0 - exponents)
 
 
 class _Queries:
@@ -223,7 +132,7 @@ class _Queries:
             self.totals[index * lanes] = constant(0.0, lanes)
             self.sums[index * self.width] = constant(0.0, self.width)
 
-    def add(self, block: _Block, top: Value, height: Value) -> None:
+    def add(self, block: Block, top: Value, height: Value) -> None:
         """Take a scored block into the softmax of one tile of queries."""
         lanes = self.target.lanes
         start = self.plan.visible(self._place(top + height - 1)[0])[0]
@@ -250,11 +159,11 @@ class _Queries:
             for at in range(0, self.width, lanes):
                 sums[at] = fma(sums.load(at, lanes), keep, block_sums.load(at, lanes).to(FLOAT) * take)
 
-    def _keys(self, block: _Block, masked: bool) -> Iterable[Any]:
+    def _keys(self, block: Block, masked: bool) -> Iterable[Any]:
         """The first key of each vector. The loop over a whole block is unrolled."""
         return loop(0, block.count, self.target.lanes) if masked else range(0, BLOCK, self.target.lanes)
 
-    def _scale_scores(self, block: _Block, query: Value, index: Value, masked: bool) -> None:
+    def _scale_scores(self, block: Block, query: Value, index: Value, masked: bool) -> None:
         lanes, (row, head), scale = self.target.lanes, self._place(query), self.scales[query]
         start, end = ((each - block.first).to(INT32) for each in self.plan.visible(row))
         highest = Variable(constant(NO_SCORE, lanes))
@@ -269,7 +178,7 @@ class _Queries:
             self.scores[index * BLOCK + key], highest.value = scores, maximum(highest.value, scores)
         self.block_exponents[index] = intrinsic("ceil", reduce_lanes(highest.value, maximum))
 
-    def _weigh(self, block: _Block, index: Value, masked: bool) -> None:
+    def _weigh(self, block: Block, index: Value, masked: bool) -> None:
         lanes, exponent = self.target.lanes, self.block_exponents[index]
         total = Variable(constant(0.0, lanes))
         for key in self._keys(block, masked):
@@ -278,17 +187,17 @@ class _Queries:
             self.weights[index * BLOCK + key] = pairs.rounded(weights, LARGEST_WEIGHT)
         self.block_totals[index * lanes] = total.value
 
-    def finish(self, parts: Rows) -> None:
-        lanes, heads = self.target.lanes, self.layout.heads * self.group
+    def finish(self, parts: Parts) -> None:
+        lanes = self.target.lanes
         for index in loop(0, self.task.rows * self.group):
             row, head = self._place(index)
-            part = parts[row] + (strand_of(self.task.first) * heads + head) * part_size(self.layout)
+            part = parts.at(self.layout, self.task.first, row, head)
             part[0], part[self.width] = self.sums.load(index * self.width, self.width), self.exponents[index]
             part[self.width + 1] = reduce_lanes(self.totals.load(index * lanes, lanes)) * LARGEST_WEIGHT
 
 
 @by_row
-def join(work: Work, parts: Rows, plan: Plan, out: Rows, *, layout: Layout, group: int) -> None:
+def join(work: Work, parts: Parts, plan: Plan, out: Rows, *, layout: Layout, group: int) -> None:
     """Add up each row's strands, in order, and divide by the sum of the weights."""
     heads, width = layout.heads * group, 2 * layout.value_words
     for row in loop(*work.part(work.rows)):
@@ -296,7 +205,7 @@ def join(work: Work, parts: Rows, plan: Plan, out: Rows, *, layout: Layout, grou
             exponent, total = Variable(constant(NO_SCORE)), Variable(constant(0.0))
             sums = Variable(constant(0.0, layout.d_v))
             for first in strands(*plan.visible(row)):
-                part = parts[row] + (strand_of(first) * heads + head) * part_size(layout)
+                part = parts.at(layout, first, row, head)
                 highest = maximum(exponent.value, part[width])
                 keep, take = power_of_two(exponent.value - highest), power_of_two(part[width] - highest)
                 sums.value = sums.value * keep + part.load(0, layout.d_v) * take

@@ -33,6 +33,7 @@ STRIPE = 8 * BLOCK
 STRANDS = 8
 # Reading a key costs about as much as using it for this many queries.
 READING_COST = 8
+HEAVY_COST = 4096 * READING_COST  # attention this costly repays sharing a pass, however small the model
 
 
 class Chains(NamedTuple):
@@ -110,8 +111,8 @@ def _next_block(key: Value) -> Value:
 
 
 @by_row
-def plan(work: Work, out: Plan, *, rows_in_task: int) -> None:
-    """List a pass's tasks. The first share does it all."""
+def plan(work: Work, out: Plan, heads: Value, heavy: Pointer, *, rows_in_task: int) -> None:
+    """List a pass's tasks, and tell the `Program` if they are `heavy`. The first share does it all."""
     with when(work.share.equals(0)):
         out.totals[0], out.totals[1], listed = 0, 0, Variable(integer(0))
         for top, bottom in _rows_by_chain(out.chains, work.rows):
@@ -124,6 +125,8 @@ def plan(work: Work, out: Plan, *, rows_in_task: int) -> None:
                 listed.value = origin + (end + BLOCK - 1) // BLOCK * BLOCK
             for row in loop(top, bottom, rows_in_task):
                 _add_tasks(out, row, minimum(bottom - row, rows_in_task), origin)
+        with when(out.totals[1] * heads >= HEAVY_COST):
+            heavy[0] = 1
 
 
 def _rows_by_chain(chains: Chains, rows: Value) -> Iterator[tuple[Value, Value]]:

@@ -38,7 +38,8 @@ LEAST_TO_SHARE = 128 << 10
 MEMORY_BOUND_ROWS = 4  # up to this many rows, a product takes only as long as reading its weights
 # A program is an array of 64-bit words, and these are the indices of its fields. The two counters, _TAKEN and
 # _DONE, have cache lines to themselves, since every thread writes them.
-_ROWS, _SHARES, _STAGES, _WORKER, _MIN_ROWS_TO_SHARE, _TAKEN, _DONE, _STARTS = 1, 2, 3, 4, 5, 16, 32, 48
+_ROWS, _SHARES, _STAGES, _WORKER, _MIN_ROWS_TO_SHARE, _HEAVY = range(1, 7)
+_TAKEN, _DONE, _STARTS = 16, 32, 48
 # The same for a cycle. From _PROGRAMS on, it lists each program's address and whether threads may share it.
 _ROUNDS, _THREADS, _START_THREADS, _COUNTER, _END, _PROGRAMS = range(1, 7)
 
@@ -49,7 +50,9 @@ _FIRST_PROCESS = os.getpid()
 class Program:
     """Calls are grouped in stages, each cut into shares. No share starts until the stage before is done."""
 
-    def __init__(self, target: Target, calls: Sequence[Call]) -> None:
+    def __init__(self, target: Target, calls: Sequence[Call], heavy: np.ndarray | None = None) -> None:
+        """A kernel may set `heavy[0]` to say that the next run repays sharing, however few its rows."""
+        self._heavy = np.zeros(1, np.int64) if heavy is None else heavy
         self._calls = calls  # they own the memory that the words point to
         # Consecutive row-wise calls form one stage, so that a row stays in one core's cache through them all.
         by_row = [each.kernel in ROW_KERNELS for each in calls]
@@ -69,7 +72,7 @@ class Program:
             self._words[table + 2 * index : table + 2 * index + 2] = each.address(target), place
             self._words[place : place + len(values)] = values
         self._words[_WORKER] = Call.of(_take_shares, self._words).address(target)
-        self._words[_MIN_ROWS_TO_SHARE] = min_rows_to_share
+        self._words[_MIN_ROWS_TO_SHARE], self._words[_HEAVY] = min_rows_to_share, self._heavy.ctypes.data
         rows = np.zeros(1, np.int64)
         self._rows, self._once = rows.data, Cycle(target, rows, [(self.address, True)])
 
@@ -117,7 +120,9 @@ def _cycle(_: Work, cycle: Pointer) -> None:
         for entry in loop(_PROGRAMS, cycle[_END], 2):
             program, rows, threads = pointer(cycle[entry]), pointer(cycle[_COUNTER])[0], cycle[_THREADS]
             with when(rows > 0):
-                is_shared = (threads > 1) & (cycle[entry + 1] > 0) & (rows >= program[_MIN_ROWS_TO_SHARE])
+                heavy = pointer(program[_HEAVY])
+                repays, heavy[0] = (rows >= program[_MIN_ROWS_TO_SHARE]) | (heavy[0] > 0), 0
+                is_shared = (threads > 1) & (cycle[entry + 1] > 0) & repays
                 # With many rows, four shares for each thread let a fast thread help a slow one.
                 shares = choose(is_shared, minimum(choose(rows < 32, threads, threads * 4), MAX_SHARES), 1)
                 program[_ROWS], program[_SHARES], program[_TAKEN], program[_DONE] = rows, shares, 0, 0

@@ -17,50 +17,17 @@ from torch import Tensor
 from headwise.engine import plain
 from headwise.engine.fast_paths import NoFastPath, Tracer, Varying
 from headwise.engine.int8 import attention, chains, entries, recurrence, rows
-from headwise.engine.int8.chains import BLOCK, STRANDS, STRIPE, Chains, Plan, Task
+from headwise.engine.int8.buffers import Buffer, Pages, Strands, allocate_together
+from headwise.engine.int8.chains import BLOCK, STRANDS, Chains, Plan, Task
 from headwise.engine.int8.compiler import Call
 from headwise.engine.int8.matrix import Matrix, Multiplier, aligned
-from headwise.engine.int8.product import CACHE_LINE, product
+from headwise.engine.int8.product import product
 from headwise.engine.int8.program import Program
 from headwise.engine.int8.sparse import sparse_product
 from headwise.engine.int8.targets import Target
 from headwise.engine.span import Span
 
-LARGEST_ARRAY = 1 << 30  # bytes. Linux refuses one that outgrows its memory, however little of it is used.
-
-
-@dataclass(eq=False)
-class Buffer:
-    """Room for one value of each row. It gets its memory when the recording ends."""
-
-    width: int
-    dtype: type = np.float32
-    array: np.ndarray | None = None
-
-    def allocate(self, count: int) -> np.ndarray:
-        # Whole panels, and one more cache line so that a column does not fall in one set of the cache.
-        stride = -(-self.width // 64) * 64 + CACHE_LINE // np.dtype(self.dtype).itemsize
-        return aligned((count, stride), self.dtype)
-
-
-class Pages(Buffer):
-    """Room for attention's entries, a page in each row."""
-
-    def allocate(self, count: int) -> np.ndarray:
-        return aligned((-(-count // entries.PAGE), self.width), self.dtype)
-
-
-def _allocate_together(caches: list[Pages], slots: int) -> None:
-    """Lay the layers' pages side by side in arrays so large that NumPy asks for huge pages of memory.
-
-    A long past is read half as fast again from those, and as each array fills from its start, few are wasted.
-    """
-    count = -(-slots // entries.PAGE)
-    at_once = max(1, LARGEST_ARRAY // (4 * count * max(each.width for each in caches)))
-    for some in (caches[start : start + at_once] for start in range(0, len(caches), at_once)):
-        ends = np.cumsum([each.width for each in some])
-        for each, array in zip(some, np.hsplit(np.empty((count, ends[-1]), np.int32), ends), strict=False):
-            each.array = array
+NO_WINDOW = 1 << 31
 
 
 class Recording:
@@ -69,6 +36,7 @@ class Recording:
         self.target, self.rows, self.positions = target, rows, positions
         self.calls: list[Call] = []
         self.lasting: dict[int, list[Pages]] = defaultdict(list)  # caches that outlast a pass, by their slots
+        self._heavy = np.zeros(1, np.int64)
         self._tables: dict[object, Any] = {}
 
     def call(self, kernel: Callable[..., None], *arguments: Any, **constants: Any) -> None:
@@ -90,22 +58,22 @@ class Recording:
             self._tables[function] = _array(function(offsets).T * math.log2(math.e))
         return self._tables[function]
 
-    def plan(self, keys: Chains, window: int, group: int) -> Plan:
+    def plan(self, keys: Chains, window: int, heads: int, group: int) -> Plan:
         """The tasks of attention over these chains. Layers that ask for the same share them."""
-        name, rows_in_task = (id(keys), window, group), attention.rows_in_task(group)
+        name, rows_in_task = (id(keys), window, heads, group), attention.rows_in_task(group)
         if name not in self._tables:
             tasks = aligned((self.rows * STRANDS, len(Task._fields)), np.int64)
             room = self.rows * (min(window, self.positions) + 2 * BLOCK)  # both ends are filled out to blocks
             slots = None if keys.parents is None else aligned((1, room), np.int32)[0]
             plan = Plan(keys, window, np.zeros(2, np.int64), tasks, slots)
-            self._tables[name] = Call.of(chains.plan, plan, rows_in_task=rows_in_task)
+            self._tables[name] = Call.of(chains.plan, plan, heads, self._heavy, rows_in_task=rows_in_task)
         self.calls.append(self._tables[name])
         return self._tables[name].arguments[0]
 
     def finish(self, *cuts: int) -> list[Program]:
         """A program for the calls before each cut, and one for the rest. Spent buffers are used again."""
         for slots, caches in self.lasting.items():
-            _allocate_together(caches, slots)
+            allocate_together(caches, slots)
         last_use = {buffer: i for i, each in enumerate(self.calls) for buffer in _buffers(each.arguments)}
         # Only buffers of one width swap, so that a row is in the same place for all the calls of a stage.
         free: dict[tuple[type, int, type], list[np.ndarray]] = defaultdict(list)
@@ -121,7 +89,8 @@ class Recording:
 
     def _program(self, calls: list[Call]) -> Program:
         distinct = {id(each): each for each in calls}.values()  # a shared plan is made only the first time
-        return Program(self.target, [each._replace(arguments=resolve(each.arguments)) for each in distinct])
+        resolved = [each._replace(arguments=resolve(each.arguments)) for each in distinct]
+        return Program(self.target, resolved, self._heavy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,10 +221,9 @@ class Vectors(Tracer):
             None if bias is None else attention.Bias(recording.bias(bias), recording.positions, pos.array)
         )
         group, scale = heads // layout.heads, d_k**-0.5 if scale is None else scale
-        plan = recording.plan(store.chains, window or recording.positions, group)
-        strands = min(STRANDS, -(-recording.positions // STRIPE))
-        parts, out = Buffer(strands * heads * attention.part_size(layout)), recording.new(heads, layout.d_v)
-        shape = {"layout": layout, "group": group}
+        plan = recording.plan(store.chains, window or NO_WINDOW, layout.heads, group)
+        parts = attention.Parts(Strands(heads * attention.Parts.size(layout)), recording.rows)
+        out, shape = recording.new(heads, layout.d_v), {"layout": layout, "group": group}
         recording.call(attention.attend, self, store.entries, plan, biases, parts, **shape, scale=scale)
         recording.call(attention.join, parts, plan, out, **shape)
         return out
