@@ -15,6 +15,7 @@ from headwise.tasks.speech.voice import runs
 from headwise.tasks.speech.windows import MARGIN, Window
 
 NO_SPEECH, UNSURE = 0.6, -1.0  # OpenAI's limits for the chance of no speech, and for a mean log-probability
+SURE = -0.5  # words must be likelier than this to stand, where the model thinks that nobody speaks
 OTHER_LANGUAGE = 0.9
 LOOP_TURNS, LOOP_TOKENS = 3, 20  # a loop has at least so many of each, which leaves room for "no, no, no"
 SLACK = FRAME_RATE // 2  # by which the model's timestamps may be out
@@ -33,10 +34,10 @@ class Guard:
         """What is said in the window, given the model's latest reading of it."""
         may_retry = readings < MOST_READINGS
         phrases, looped = _without_loop(reading.phrases)
-        if looped and may_retry and len(window) >= SHORTEST_TO_HALVE:
-            return [each for half in window.halves() for each in self._again(half, readings)]
-        if reading.no_speech > NO_SPEECH and (looped or _mean_log_prob(phrases) < UNSURE):
+        if reading.no_speech > NO_SPEECH and _mean_log_prob(phrases) < SURE:
             phrases = []
+        elif looped and may_retry and len(window) >= SHORTEST_TO_HALVE:
+            return [each for half in window.halves() for each in self._again(half, readings)]
         if len(phrases) > 1 and phrases[-1].end is None and may_retry and not looped:
             phrases = phrases[:-1]  # it was broken off, so its sound is read again below
         phrases = [phrase for phrase in _fitted(phrases, window) if self._has_words(phrase)]

@@ -75,10 +75,11 @@ class Listener:
             else:
                 stepper.advance(np.tile(prompt[1:-1], (count, 1)))
             timed = TimedStepper(stepper, Grammar(self.tokens.eos, self.details.first_timestamp), last_times)
-            found = beam_search(timed, tokens, limits, SearchConfig(beam=beam))
-        return [
-            Reading(self._phrases(timed, index, found[index][0]), *firsts[index]) for index in range(count)
-        ]
+            # A length penalty in the search would lead it into loops, whose tokens cost almost nothing. So it
+            # finds the likeliest few, and of those the best for its length is taken.
+            found = beam_search(timed, tokens, limits, SearchConfig(beam=beam, length_penalty=0), n_best=beam)
+        chosen = [max(each, key=lambda one: one.score / (len(one.tokens) + 1)) for each in found]
+        return [Reading(self._phrases(timed, index, chosen[index]), *firsts[index]) for index in range(count)]
 
     def warm_up(self) -> None:
         """Run the model once, so that its kernels are compiled."""
