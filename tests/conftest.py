@@ -5,6 +5,7 @@ import string
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -267,3 +268,36 @@ def toy_whisper(tmp_path_factory, byte_bpe):
     model.save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
     return folder
+
+
+@pytest.fixture(scope="session")
+def babble():
+    """`babble(seconds)` gives samples that swell and fade like a voice, with a pause every three seconds."""
+
+    def make(seconds, rate=16000):
+        time = np.arange(int(seconds * rate)) / rate
+
+        def vowel(harmonic):
+            return 0.3 ** np.abs(harmonic / 4 - 2.5 - 2.5 * np.sin(9 * time)) / 3
+
+        buzz = sum(np.sin(2 * np.pi * 140 * harmonic * time) * vowel(harmonic) for harmonic in range(1, 26))
+        return (0.2 * buzz * np.sin(4 * np.pi * time) ** 2 * (time % 3 < 2.5)).astype(np.float32)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def write_sound():
+    """`write_sound(path, samples)` encodes [channels, samples], or one channel, as the suffix says."""
+    import av
+
+    def write(path, samples, rate=16000, codec="pcm_s16le", layout="mono"):
+        with av.open(str(path), "w") as container:
+            stream = container.add_stream(codec, rate, layout=layout)
+            interleaved = np.ascontiguousarray(np.atleast_2d(samples).T, np.float32).reshape(1, -1)
+            frame = av.AudioFrame.from_ndarray(interleaved, "flt", layout)
+            frame.rate, frame.pts = rate, 0
+            container.mux([*stream.encode(frame), *stream.encode(None)])
+        return path
+
+    return write

@@ -1,5 +1,6 @@
 """The sound of an audio or video file, as one channel at Whisper's rate. FFmpeg decodes it, through PyAV."""
 
+import os
 from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 # Playlists are left out, since FFmpeg would open whatever files and addresses they name.
 _CONTAINERS = "aac,ac3,aiff,amr,asf,au,avi,caf,flac,flv,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav"
 _LENGTH_IS_GUESSED = "aac", "ac3", "amr", "mp3", "mpeg", "mpegts"  # from the bit rate, or the last packet
+_CANCELLED = 0.25  # a mix this much weaker than it should be has a channel that was wired backwards
 _BLOCK_SECONDS = 5
 _GAPS = 0.1, 600  # seconds. A shorter gap in a file's clock is rounding, and a longer one is a reset.
 
@@ -33,6 +35,8 @@ class AudioFile:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.name, self._av = name, require_decoder()
         self.damage: str | None = None  # after reading, a sentence on any part that was lost
+        if _is_cut_wav(file):
+            self.damage = f"{name} is damaged: its end is missing."
         try:
             self._container = self._av.open(
                 file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore"
@@ -72,10 +76,7 @@ class AudioFile:
             )
 
     def _resampled(self, frames: Iterator["AudioFrame"]) -> Iterator[np.ndarray]:
-        # Mixing in integers would clip, and in floats FFmpeg adds the channels up unless it is given a limit.
-        resampler = self._av.AudioResampler(
-            "flt", "mono", RATE, _BLOCK_SECONDS * RATE, {"rematrix_maxval": "1"}
-        )
+        resampler = self._av.AudioResampler("flt", rate=RATE, frame_size=_BLOCK_SECONDS * RATE)
         try:
             for frame in frames:
                 frame.pts = None
@@ -125,5 +126,19 @@ def _kind(frame: "AudioFrame") -> tuple[str, str, int]:
 
 
 def _samples(frame: "AudioFrame") -> np.ndarray:
-    """A file of floats can hold any number at all."""
-    return np.nan_to_num(frame.to_ndarray()[0]).clip(-(2**15), 2**15)
+    """The mean of the channels. FFmpeg's own mix would leave out whichever it takes for a subwoofer."""
+    # A file of floats can hold any number at all.
+    channels = np.nan_to_num(frame.to_ndarray()).clip(-(2**15), 2**15).reshape(frame.samples, -1).T.copy()
+    mean = channels.mean(0)
+    loudest = max(channels, key=np.std)
+    return mean if mean.std() > _CANCELLED * loudest.std() / len(channels) else loudest
+
+
+def _is_cut_wav(file: BinaryIO) -> bool:
+    """FFmpeg says nothing of a WAV that is shorter than its header. One from a pipe states no real size."""
+    if not file.seekable():
+        return False
+    start, header = file.tell(), file.read(8)
+    stated, size = int.from_bytes(header[4:], "little"), file.seek(0, os.SEEK_END) - start
+    file.seek(start)
+    return header[:4] == b"RIFF" and size < stated < 2**31 - 2**16

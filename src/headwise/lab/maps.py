@@ -1,4 +1,4 @@
-"""`headwise.attention_maps`: run a model on one text or picture, and keep the weights of every head."""
+"""`headwise.attention_maps`: run a model on one text, picture or recording, and keep every head's weights."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -24,6 +24,8 @@ from headwise.tasks.encoder.encoder import Encoder
 from headwise.tasks.lm.language_model import LanguageModel
 from headwise.tasks.loading import load
 from headwise.tasks.parsing.parser import Parser
+from headwise.tasks.speech.inspection import inspect
+from headwise.tasks.speech.transcriber import Transcriber
 from headwise.tasks.translation.backend import EncoderDecoder
 from headwise.translating.translator import Translator
 
@@ -50,6 +52,7 @@ class AttentionMaps:
     keys: dict[str, list[str]]  # and of each column
     weights: dict[tuple[str, int], Tensor] = field(repr=False)  # by stack and layer, [heads, queries, keys]
     picture: "Image | None" = None  # as the model saw it
+    spectrogram: "Image | None" = None  # of the sound that the keys span
 
     def _repr_html_(self) -> str:
         from headwise.lab.map_drawing import drawn  # Jinja and Pillow are slow to import
@@ -72,6 +75,7 @@ class _Seen(NamedTuple):
     fed: Sequence[str] = ()  # what the decoder read
     written: Sequence[str] = ()  # and what it wrote at each of those places
     picture: "Image | None" = None
+    spectrogram: "Image | None" = None
 
 
 def attention_maps(
@@ -84,17 +88,17 @@ def attention_maps(
 ) -> AttentionMaps:
     """Where each head's weight went. `model` is what `headwise.load` takes, or what it gives.
 
-    For a model of pictures, `text` is a path, an open file or a PIL image. `off` lists heads to switch off,
-    each as (stack, layer, head) counted from 0. A layer with no weights over tokens, such as a recurrent
-    one, has no map.
+    For a model of pictures, `text` is a path, an open file or a PIL image; for Whisper it is a recording.
+    `off` lists heads to switch off, each as (stack, layer, head) counted from 0. A layer with no weights over
+    tokens, such as a recurrent one, has no map.
     """
     if isinstance(model, str | os.PathLike):
         model = load(model, precision="fp32")
     facts = facts_of(model)
     config = facts.config
-    if not facts.reads_pictures:
+    if not (facts.reads_pictures or config.mel_bands):
         _check_text(text)
-    if (source_lang or target_lang) and not isinstance(model, Translator):
+    if (target_lang or (source_lang and not config.mel_bands)) and not isinstance(model, Translator):
         raise HeadwiseError("Only a translator takes source_lang and target_lang. Leave them out.")
     context = Context()
     context.maps, context.head_mask = {}, _head_mask(config, off)
@@ -102,6 +106,8 @@ def attention_maps(
         seen = _translated(model, text, context, source_lang, target_lang)
     elif isinstance(model, LanguageModel):
         seen = _continued(model, text, context)
+    elif isinstance(model, Transcriber):
+        seen = _heard(model, text, context, source_lang)
     elif isinstance(model, Parser):
         seen = _parsed(model, text, context)
     else:
@@ -120,6 +126,7 @@ def attention_maps(
         keys={stack: list(sides[stack][1]) for stack in depths(config)},
         weights=weights,
         picture=seen.picture,
+        spectrogram=seen.spectrogram,
     )
 
 
@@ -131,13 +138,17 @@ def facts_of(model: object) -> Facts:
         return Facts("lm", model.runner.config, model.runner.runtime)
     if isinstance(model, Parser):
         return Facts("parsing", model.model.config, model.runtime)
+    if isinstance(model, Transcriber):
+        return Facts("speech", model.listener.runner.config, model.listener.runner.runtime)
     if isinstance(model, Encoder):
         return Facts(model.stored.task, model.stored.config, model.runner.runtime, model.reads_images)
     raise HeadwiseError(f"Give a model's name, or what headwise.load gives, not {type(model).__name__}.")
 
 
 def depths(config: ModelConfig) -> dict[str, int]:
-    """The layers in each stack that the model has."""
+    """The layers in each stack that the model has. Of sound, only the words' attention to it is mapped."""
+    if config.mel_bands:
+        return {"cross": config.decoder_layers}
     encoder, decoder = config.encoder_layers, config.decoder_layers
     counts = {"encoder": encoder, "decoder": decoder, "cross": encoder and decoder}
     return {stack: count for stack, count in counts.items() if count}
@@ -218,6 +229,15 @@ def _parsed(model: Parser, text: str, context: Context) -> _Seen:
     tree, words, steps = model.inspect(text, context)
     _check_length(len(words[1:-1]))  # without the start and end tokens
     return _Seen(tree, [], words, steps, steps)
+
+
+def _heard(model: Transcriber, audio: Any, context: Context, source_lang: str | None) -> _Seen:
+    """A row is a word, and a column is a moment."""
+    from PIL.Image import fromarray
+
+    found = inspect(model, audio, context, source_lang)
+    times, shades = [f"{time:.2f} s" for time in found.times], (255 * found.spectrogram).astype("uint8")
+    return _Seen(found.text, [], times, written=found.words, spectrogram=fromarray(shades))
 
 
 def _predicted(model: Encoder, item: Any, context: Context) -> _Seen:

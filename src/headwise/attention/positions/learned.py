@@ -17,7 +17,7 @@ from headwise.registry import Card, register
 CARD = Card(
     date="2017-05-08",
     problem="A layer that takes all tokens at once does not know their order.",
-    used_in=("GPT-2", "BERT", "ViT"),
+    used_in=("GPT-2", "BERT", "ViT", "Whisper"),
     answers=("position",),
     time="quadratic",
     memory="linear",

@@ -20,7 +20,7 @@ from headwise.registry import Card, register
 CARD = Card(
     date="2017-06-12",
     problem="Attention ignores order, and a table of positions ends at its last row.",
-    used_in=("Marian",),
+    used_in=("Marian", "Whisper"),
     answers=("position",),
     time="quadratic",
     memory="linear",

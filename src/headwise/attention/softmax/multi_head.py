@@ -27,7 +27,7 @@ from headwise.registry import Card, Kind, register
 CARD = Card(
     date="2017-06-12",
     problem="One weighted mean blurs together the different things that a token looks for.",
-    used_in=("GPT-2", "BERT", "T5"),
+    used_in=("GPT-2", "BERT", "T5", "Whisper"),
     answers=("quality",),
     time="quadratic",
     memory="linear",

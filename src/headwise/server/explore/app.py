@@ -84,10 +84,10 @@ def create_app(inspector: Inspector | None = None) -> FastAPI:
     async def attention(
         request: Request, off: str = "[]", source_lang: str | None = None, target_lang: str | None = None
     ) -> Response:
-        """The body is the text, or the picture's file."""
+        """The body is the text, or the file of a picture or a recording."""
         if inspector is None:
             raise Refusal(404, "No model is loaded. Start again with `headwise explore MODEL`.")
-        if inspector.facts.reads_pictures:
+        if inspector.facts.reads_pictures or inspector.facts.task == "speech":
             item: Any = BytesIO(await _body(request, UPLOAD_BYTES, f"{UPLOAD_BYTES // 2**20} MB"))
         else:
             body = await _body(request, 4 * maps.MOST_CHARACTERS, f"{maps.MOST_CHARACTERS:,} characters")

@@ -22,6 +22,7 @@ class Inspector:
             "name": self.name,
             "task": facts.task,
             "pictures": facts.reads_pictures,
+            "sound": facts.task == "speech" and {"aligned": self.model.listener.details.alignment_heads},
             "depths": list(maps.depths(facts.config).items()),
             "heads": facts.config.heads,
             "precision": facts.runtime.precision,
@@ -40,11 +41,12 @@ class Inspector:
         }
         for (stack, layer), weights in seen.weights.items():
             stacks[stack]["layers"][layer] = _packed(weights)
+        picture = seen.picture or seen.spectrogram
         return {
             "output": seen.output,
             "choices": seen.choices,
             "stacks": stacks,
-            "picture": seen.picture and data_url(seen.picture),
+            "picture": picture and data_url(picture),
         }
 
 

@@ -32,7 +32,7 @@ def site_files(served: bool, model: dict[str, Any] | None = None) -> dict[str, C
         for page, path in pages.items()
     }
     for asset in FOLDER.parent / "base.css", *FOLDER.glob("*.css"), *FOLDER.glob("*.js"):
-        if served or asset.stem != "model":
+        if served or asset.stem not in ("model", "sound"):
             files[asset.name] = partial(asset.read_text, encoding="utf-8")
     data: dict[str, Callable[[], Any]] = {
         "mechanisms": timeline.mechanisms,

@@ -11,15 +11,17 @@ from headwise.data.spectrogram import FRAME_RATE
 from headwise.languages import language_name
 from headwise.tasks.speech.listener import Phrase, Reading
 from headwise.tasks.speech.segment import Segment
-from headwise.tasks.speech.voice import runs
+from headwise.tasks.speech.voice import is_monotonous, runs
 from headwise.tasks.speech.windows import MARGIN, Window
 
 NO_SPEECH, UNSURE = 0.6, -1.0  # OpenAI's limits for the chance of no speech, and for a mean log-probability
-SURE = -0.5  # words must be likelier than this to stand, where the model thinks that nobody speaks
+SURE = -0.5  # words must be likelier than this to stand, where there seems to be no speech
 OTHER_LANGUAGE = 0.9
 LOOP_TURNS, LOOP_TOKENS = 3, 20  # a loop has at least so many of each, which leaves room for "no, no, no"
 SLACK = FRAME_RATE // 2  # by which the model's timestamps may be out
 LOST_FRAMES = FRAME_RATE // 2  # of voice outside every phrase, which are worth another reading
+BREATH_FRAMES = 3 * FRAME_RATE // 2  # so little sound with no speech in it, beside a phrase, needs no flag
+FRAMES_FOR_A_TOKEN = FRAME_RATE  # at most. Slow speech takes a third of this.
 SHORTEST_TO_HALVE = 4 * FRAME_RATE
 MOST_READINGS = 4  # of any one moment
 
@@ -35,42 +37,42 @@ class Guard:
         may_retry = readings < MOST_READINGS
         phrases, looped = _without_loop(reading.phrases)
         if reading.no_speech > NO_SPEECH and _mean_log_prob(phrases) < SURE:
+            if readings > 1 and window.voiced.sum() < BREATH_FRAMES:
+                return []
             phrases = []
-        elif looped and may_retry and len(window) >= SHORTEST_TO_HALVE:
-            return [each for half in window.halves() for each in self._again(half, readings)]
         if len(phrases) > 1 and phrases[-1].end is None and may_retry and not looped:
             phrases = phrases[:-1]  # it was broken off, so its sound is read again below
-        phrases = [phrase for phrase in _fitted(phrases, window) if self._has_words(phrase)]
-        notes = self._notes(reading)
-        found = [self._segment(window, phrase, notes, looped and phrase is phrases[-1]) for phrase in phrases]
+        phrases = [phrase for phrase in _fitted(phrases, window) if not self._is_invented(phrase, window)]
+        is_faulty = phrases and (looped or any(_is_sparse(phrase, window) for phrase in phrases))
+        if is_faulty and may_retry and len(window) >= SHORTEST_TO_HALVE:
+            return [each for half in window.halves() for each in self._again(half, readings)]
+
+        found = [self._segment(window, reading, each, looped and each is phrases[-1]) for each in phrases]
         for lost in _lost(window, phrases):
-            if phrases and may_retry:
-                found += self._again(lost, readings)
-            else:
-                found.append(_untranscribed(lost))
+            found += self._again(lost, readings) if phrases and may_retry else [_untranscribed(lost)]
         return sorted(found, key=lambda segment: segment.start)
 
     def _again(self, window: Window, readings: int) -> list[Segment]:
         return self.segments(window, self._read(window), readings + 1)
 
-    def _has_words(self, phrase: Phrase) -> bool:
-        return any(map(str.isalnum, self._spell(phrase.tokens)))
+    def _is_invented(self, phrase: Phrase, window: Window) -> bool:
+        has_words = any(map(str.isalnum, self._spell(phrase.tokens)))
+        return not has_words or (phrase.log_prob < SURE and _is_noise(phrase, window))
 
-    def _notes(self, reading: Reading) -> dict[str, str]:
+    def _segment(self, window: Window, reading: Reading, phrase: Phrase, looped: bool) -> Segment:
         notes = {}
-        if reading.no_speech > NO_SPEECH:
-            notes["no-speech"] = "The model doubts that anyone speaks here."
+        if reading.no_speech > NO_SPEECH or _is_noise(phrase, window):
+            notes["no-speech"] = "This may not be speech at all."
         for code, chance in reading.languages.items():
             if chance > OTHER_LANGUAGE and code != self._language:
                 heard, written = language_name(code), language_name(self._language)
                 notes["language"] = f"This sounds like {heard}, but is written as {written}."
-        return notes
-
-    def _segment(self, window: Window, phrase: Phrase, notes: dict[str, str], looped: bool) -> Segment:
         if phrase.log_prob < UNSURE:
-            notes = notes | {"unsure": "The model is unsure of these words."}
+            notes["unsure"] = "The model is unsure of these words."
+        if _is_sparse(phrase, window):
+            notes["omission"] = "There are too few words for so much sound."
         if looped:
-            notes = notes | {"loop": "The model kept repeating these words. They are written once."}
+            notes["loop"] = "The model kept repeating these words. They are written once."
         start, end = ((window.start + frame) / FRAME_RATE for frame in (phrase.start, phrase.end or 0))
         text = " ".join(self._spell(phrase.tokens).split())
         return Segment(start, end, text, phrase.log_prob, tuple(notes), tuple(notes.values()))
@@ -112,6 +114,16 @@ def _fitted(phrases: list[Phrase], window: Window) -> Iterator[Phrase]:
             if voice.size:
                 start, end = max(start, start + voice[0] - MARGIN // 2), min(end, start + voice[-1] + MARGIN)
             yield phrase._replace(start=int(start), end=int(end))
+
+
+def _is_noise(phrase: Phrase, window: Window) -> bool:
+    part = window.part(phrase.start, phrase.end)
+    return bool(part.voiced.any()) and is_monotonous(part.frames[part.voiced])
+
+
+def _is_sparse(phrase: Phrase, window: Window) -> bool:
+    """Whisper may skip a sentence, and stretch the timestamps of the next over it."""
+    return window.voiced[phrase.start : phrase.end].sum() > FRAMES_FOR_A_TOKEN * (len(phrase.tokens) + 2)
 
 
 def _lost(window: Window, phrases: list[Phrase]) -> Iterator[Window]:

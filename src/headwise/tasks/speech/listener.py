@@ -30,6 +30,7 @@ class Phrase(NamedTuple):
 
 
 class Reading(NamedTuple):
+    tokens: list[int]  # with the timestamps
     phrases: list[Phrase]
     no_speech: float  # the model's probability that nobody speaks
     languages: dict[str, float]  # and that each is the one spoken
@@ -79,7 +80,10 @@ class Listener:
             # finds the likeliest few, and of those the best for its length is taken.
             found = beam_search(timed, tokens, limits, SearchConfig(beam=beam, length_penalty=0), n_best=beam)
         chosen = [max(each, key=lambda one: one.score / (len(one.tokens) + 1)) for each in found]
-        return [Reading(self._phrases(timed, index, chosen[index]), *firsts[index]) for index in range(count)]
+        return [
+            Reading(best.tokens, self._phrases(timed, index, best), *firsts[index])
+            for index, best in enumerate(chosen)
+        ]
 
     def warm_up(self) -> None:
         """Run the model once, so that its kernels are compiled."""

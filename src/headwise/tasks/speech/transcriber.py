@@ -1,5 +1,6 @@
 """From a recording to its transcript: sound, spectrogram, windows, the model's readings, and the guards."""
 
+import io
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -70,16 +71,17 @@ class Transcriber:
                         progress(samples / RATE, total)
                     yield block
 
-            spectrogram = log_mel(counted(), self.listener.bands)
-            segments, language = self._segments(
-                windows_of(spectrogram, self.listener.window_frames), language, beam
-            )
+            segments, language = self._segments(self._windows(counted()), language, beam)
         seconds = samples / RATE
         # The last frame or two lie past the end.
         kept = tuple(replace(each, end=min(each.end, seconds)) for each in segments if each.start < seconds)
         is_known = source_lang or any(each.text for each in kept)
         damage = blocks.damage if isinstance(blocks, AudioFile) else None
         return Transcript(kept, plain_tag(language) if is_known else None, seconds, damage)
+
+    def first_window(self, audio: Audio) -> Window | None:
+        with ExitStack() as stack:
+            return next(self._windows(_blocks_of(audio, stack)), None)
 
     def language(self, asked: str | None) -> str | None:
         """The model's code for a tag or a name. One that it does not know is an error."""
@@ -95,6 +97,9 @@ class Transcriber:
         if asked is not None and not 1 <= asked <= MAX_BEAM:
             raise HeadwiseError(f"The beam ({asked}) must be from 1 to {MAX_BEAM}.")
         return asked or BEAM
+
+    def _windows(self, blocks: Iterable[np.ndarray]) -> Iterator[Window]:
+        return windows_of(log_mel(blocks, self.listener.bands), self.listener.window_frames)
 
     def _segments(
         self, windows: Iterator[Window], language: str | None, beam: int
@@ -134,6 +139,9 @@ def _blocks_of(audio: Audio, stack: ExitStack) -> Iterable[np.ndarray]:
             raise HeadwiseError("Samples must be one channel of finite floats from -1 to 1, at 16 kHz.")
         return (audio[start : start + 5 * RATE] for start in range(0, len(audio), 5 * RATE))
     if not isinstance(audio, str | os.PathLike):
+        if not hasattr(audio, "read") or isinstance(audio, io.TextIOBase):
+            kind = type(audio).__name__
+            raise HeadwiseError(f"Give a path, a binary file or an array of one channel, not {kind}.")
         return AudioFile(audio, "The recording")
     try:
         return AudioFile(stack.enter_context(Path(audio).open("rb")), os.fspath(audio))

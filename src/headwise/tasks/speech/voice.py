@@ -16,21 +16,36 @@ DEPTH = 3.0  # a band this far below its frame's loudest is no part of that soun
 TONE_SHARE = 0.12  # of the bands. A tone, or a telephone's pair of them, fills fewer.
 STEADY_FRAMES = 3 * FRAME_RATE // 2  # no syllable lasts so long
 SHORTEST_FRAMES = 8  # and none is over so soon, as a click is
+LEAST_VARIETY = 0.2  # by which the balance of the groups changes, even for speech that is buried in noise
 BRIDGED_FRAMES = 30  # a gap this short lies within a phrase
 
 
 def voiced(frames: np.ndarray) -> np.ndarray:
     """For each of the frames, [frames, bands], whether someone may be speaking."""
-    floor = frames.max(1, keepdims=True) - DEPTH
-    is_broad = (frames > floor).mean(1) > TONE_SHARE
-    groups = np.array_split(np.maximum(frames, floor - DEPTH), GROUPS, axis=1)
-    levels = ndimage.uniform_filter1d(np.stack([group.mean(1) for group in groups]), 5)
+    is_broad = (frames > frames.max(1, keepdims=True) - DEPTH).mean(1) > TONE_SHARE
+    levels = _levels(frames)
     steady = ndimage.grey_opening(levels, (1, STEADY_FRAMES))
     swells = is_broad & ((levels - steady).max(0) > SWELL)
-    return bridged(ndimage.binary_opening(swells, np.ones(SHORTEST_FRAMES)), BRIDGED_FRAMES)
+    return _bridged(ndimage.binary_opening(swells, np.ones(SHORTEST_FRAMES)), BRIDGED_FRAMES)
 
 
-def bridged(marks: np.ndarray, gap: int) -> np.ndarray:
+def is_monotonous(frames: np.ndarray) -> bool:
+    """Whether its louder half keeps one timbre, as a burst of noise or an alarm does, and words never do."""
+    levels = _levels(frames)
+    loud = levels[:, levels.mean(0) >= np.median(levels.mean(0))]
+    timbres = loud - loud.mean(0)
+    changes = np.abs(timbres - np.median(timbres, 1, keepdims=True)).max(0)
+    return bool(np.median(changes) < LEAST_VARIETY)
+
+
+def _levels(frames: np.ndarray) -> np.ndarray:
+    """[groups, frames], smoothed over 50 ms. What is far too faint to hear is evened out."""
+    audible = np.maximum(frames, frames.max(1, keepdims=True) - 2 * DEPTH)
+    groups = np.array_split(audible, GROUPS, axis=1)
+    return ndimage.uniform_filter1d(np.stack([group.mean(1) for group in groups]), 5)
+
+
+def _bridged(marks: np.ndarray, gap: int) -> np.ndarray:
     """With the gaps of up to this many frames between marks filled in."""
     filled = marks.copy()
     for start, end in runs(~marks):

@@ -10,9 +10,10 @@ const STACKS = {
 const MEAN = -1; // in the place of a head
 
 let stack = Object.keys(depths).at(-1), layer = Math.floor(depths[stack] / (model.pictures ? 3 : 2)), head = MEAN;
+if (model.sound) [layer, head] = model.sound.aligned.at(-1); // one that is known to follow the speech
 let input, plain, current; // what was asked; its answer with every head on; and its answer as they are now
 let off = [], turn = 0, token = 0; // `token` is the query whose weights are drawn over a picture
-const matrix = model.pictures ? null : new Matrix(byId("view"), read);
+const matrix = model.pictures ? null : new (model.sound ? SoundMap : Matrix)(byId("view"), read);
 
 const isOff = (...place) => off.some((each) => `${each}` === `${place}`);
 const headsOf = (chosen) => (chosen === MEAN ? range(model.heads) : [chosen]);
@@ -96,10 +97,12 @@ function drawMap() {
   byId("view").hidden = byId("reading").hidden = !weight;
   byId("meaning").textContent = !weight ? "This layer records no weights over the tokens, so it has no map."
     : model.pictures ? "The picture is lit where the class token looks. Choose a patch to see where that looks."
+    : model.sound ? "As it writes each word (down), the decoder weighs each moment of the sound (across). A row lacks what went to the silence that pads the sound."
     : STACKS[stack][1];
   if (!weight) return;
   if (model.pictures) return drawPicture(weight);
   matrix.show(queries, keys, shade(weight), (row, column) => brief(weight(row, column), 0.05));
+  if (model.sound) matrix.showSound(current.picture, keys);
   matrix.selectStrongest(matrix.row);
 }
 
@@ -115,7 +118,7 @@ function outcome(answer, heading) {
 }
 
 function drawOutputs() {
-  const names = { translation: "Translation", lm: "Continuation, and the next token", parsing: "Tree", masked: "Words" };
+  const names = { translation: "Translation", lm: "Continuation, and the next token", parsing: "Tree", masked: "Words", speech: "Transcript" };
   fill(byId("outputs"), outcome(plain, names[model.task] ?? "Label"),
     off.length > 0 && outcome(current, `With ${counted(off.length, "head")} off`));
   byId("restore").hidden = !off.length;
@@ -158,7 +161,7 @@ function upload(file) {
   run();
 }
 
-function startPictures() {
+function startFiles() {
   byId("file").addEventListener("change", ({ target }) => upload(target.files[0]));
   addEventListener("paste", (event) => upload(event.clipboardData.files[0]));
   addEventListener("dragover", (event) => event.preventDefault());
@@ -166,6 +169,10 @@ function startPictures() {
     event.preventDefault();
     upload(event.dataTransfer.files[0]);
   });
+}
+
+function startPictures() {
+  startFiles();
   byId("view").addEventListener("click", ({ offsetX, offsetY, currentTarget: { clientWidth } }) => {
     const [row, column] = [offsetY, offsetX].map((at) => Math.min(Math.floor((side() * at) / clientWidth), side() - 1));
     look(1 + row * side() + column);
@@ -218,4 +225,4 @@ byId("restore").addEventListener("click", () => {
   run();
   byId("off").focus();
 });
-(model.pictures ? startPictures : startTexts)();
+(model.pictures ? startPictures : model.sound ? startFiles : startTexts)();
