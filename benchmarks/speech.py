@@ -114,7 +114,7 @@ def speed(arguments, groups, scratch):
     own_wall, (own_cpu, _), _ = outcomes["headwise"]
     for label, (wall, (cpu, texts), peak) in outcomes.items():
         print(
-            f"  {label:34} {wall:6.2f} s ({wall / own_wall:4.2f} ×)  CPU {cpu:6.2f} s ({cpu / own_cpu:4.2f} ×)  "
+            f"  {label:34} {wall:6.2f} s ({wall / own_wall:.2f}×)  CPU {cpu:6.2f} s ({cpu / own_cpu:.2f}×)  "
             f"{peak:5.0f} MB  {error_rate(groups, texts):5.2f}% errors"
         )
 

@@ -29,7 +29,7 @@ class Inspection(NamedTuple):
 
 
 def inspect(transcriber: Transcriber, audio: Audio, context: Context, source_lang: str | None) -> Inspection:
-    """The model's own reading, with no guard. `context.maps` gets cross-attention, [1, heads, words, times]."""
+    """An unguarded reading. `context.maps` gets cross-attention, [1, heads, words, times]."""
     language, listener = transcriber.language(source_lang), copy(transcriber.listener)
     if (window := transcriber.first_window(audio)) is None:
         raise HeadwiseError("No speech was found in the recording.")
