@@ -36,6 +36,7 @@ class Frame:
     eos: int = LearnedVocabulary.eos_id
     pad: int = LearnedVocabulary.pad_id
     table_size: int = 0  # above every id, where the vocabulary's own length is not
+    mask: int | None = None  # for a decoder that fills in hidden tokens
 
     def encode(self, vocabulary: Vocabulary, pairs: list[tuple[str, str]]) -> list[EncodedPair]:
         sources, targets = map(list, zip(*pairs, strict=True))

@@ -12,11 +12,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from headwise.decoding.stepper import Stepper
+from headwise.attention.stores import MAX_REWIND
+from headwise.decoding.stepper import Ranking
 from headwise.errors import HeadwiseError
 from headwise.schema import require_not_negative, require_positive
 
 MOST_PENALTY = 10  # much more would overflow fp32
+MOST_PASSES = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +32,14 @@ class SearchConfig:
     max_length_extra: int = 50
     min_length: int = 1  # tokens before the end token may come
     no_repeat_ngram: int | None = None  # no run of this many tokens may come twice
+    jacobi: int | None = None  # greedy search feeds this many tokens in a pass, all but one of them guesses
+    passes: int | None = None  # of a mask-predict model, for which `beam` counts the lengths to try
 
     def __post_init__(self) -> None:
-        require_positive(self, "beam", "no_repeat_ngram")
+        require_positive(self, "beam", "no_repeat_ngram", "jacobi", "passes")
+        for name, most in ("jacobi", MAX_REWIND), ("passes", MOST_PASSES):
+            if (value := getattr(self, name) or 0) > most:
+                raise HeadwiseError(f"Setting {name} must be at most {most}, not {value:,}.")
         require_not_negative(self, "length_penalty", "max_length_ratio", "max_length_extra", "min_length")
         if self.length_penalty > MOST_PENALTY:
             raise HeadwiseError(
@@ -59,6 +66,7 @@ class Tokens(NamedTuple):
     eos: int
     vocab_size: int
     banned: Sequence[int] = ()
+    mask: int | None = None  # what a parallel decoder is fed where it is to write
 
 
 class Hypothesis(NamedTuple):
@@ -85,7 +93,7 @@ class Selector(Protocol):
 
 
 def beam_search(
-    stepper: Stepper,
+    stepper: Ranking,
     tokens: Tokens,
     limits: np.ndarray,
     config: SearchConfig,
@@ -154,7 +162,7 @@ def beam_search(
 
 
 def likeliest(
-    stepper: Stepper,
+    stepper: Ranking,
     fed: np.ndarray,
     history: np.ndarray,
     banned: np.ndarray,

@@ -12,7 +12,8 @@ from headwise.attention import Span, Stores
 from headwise.attention.stores import rewind, select
 from headwise.engine.hardware import Runtime
 from headwise.engine.span import Context
-from headwise.model.transformer import Memory, Transformer
+from headwise.model.heads import pool
+from headwise.model.transformer import BlockState, Memory, Transformer
 
 PADDING = -1
 
@@ -20,11 +21,8 @@ PADDING = -1
 Sources: TypeAlias = Sequence[Any]
 
 
-class Stepper(Protocol):
-    """It starts with a row for each source or prompt. Tokens are [rows, T], with any PADDING on the left."""
-
-    def advance(self, tokens: np.ndarray, every: bool = False) -> Tensor:
-        """Feed tokens, and give the logits [rows, V] for what follows; or after `every` one, [rows, T, V]."""
+class Ranking(Protocol):
+    """What beam search needs of a `Stepper`."""
 
     def best(self, tokens: np.ndarray, k: int, banned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Feed tokens, and give each row's k best log-probabilities and their ids, none of them `banned`."""
@@ -36,6 +34,18 @@ class Stepper(Protocol):
 
         `spent` marks kept rows whose results will never be read, so that they need not be computed.
         """
+
+
+class Stepper(Ranking, Protocol):
+    """It starts with a row for each source or prompt. Tokens are [rows, T], with any PADDING on the left."""
+
+    def advance(self, tokens: np.ndarray, every: bool = False) -> Tensor:
+        """Feed tokens, and give the logits [rows, V] for what follows; or after `every` one, [rows, T, V]."""
+
+    def best_at(
+        self, tokens: np.ndarray, places: np.ndarray, k: int, banned: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `best`, with a line of results for each token that `places` [rows, T] marks, in order."""
 
     def rewind(self, count: int) -> None:
         """Forget the last `count` tokens of every row."""
@@ -53,13 +63,18 @@ class PlainStepper:
         head_mask: dict[tuple[str, int], Tensor] | None = None,
     ) -> None:
         self.model, self.runtime = model, runtime
-        self.states, context = model.decoder.new_state(stores or Stores()), Context()
+        self.stores = stores or Stores()
+        self.states, context = model.decoder.new_state(self.stores), Context()
         self.head_mask = context.head_mask = head_mask or {}
         self.lengths = np.zeros(1, np.int64)  # of each row's own text
         self.columns, self.padded = 0, False
         if sources is not None:
             with torch.inference_mode(), runtime.autocast():
-                model.decoder.remember(self._memory(sources, context), self.states)
+                model.decoder.remember(memory := self._memory(sources, context), self.states)
+                if model.length_head is not None:
+                    sizes = (real := memory.span.pos >= 0).sum(1)
+                    means = pool(memory.vectors[real], sizes, "mean")
+                    self.expected_lengths = model.length_head(means, sizes).cpu().numpy()
         self.from_encoder = context.shared
 
     def _memory(self, sources: Sources, context: Context) -> Memory:
@@ -71,6 +86,11 @@ class PlainStepper:
 
     @torch.inference_mode()
     def advance(self, tokens: np.ndarray, every: bool = False) -> Tensor:
+        with self.runtime.autocast():
+            hidden = self._feed(tokens)
+            return self.model.logits(hidden if every else hidden[:, -1])
+
+    def _feed(self, tokens: np.ndarray) -> Tensor:
         real = tokens != PADDING
         counts = self.lengths[:, None] + real.cumsum(1)
         self.lengths, self.padded = counts[:, -1], self.padded or not real.all()
@@ -79,9 +99,7 @@ class PlainStepper:
         context.head_mask = self.head_mask
         span = Span(pos, self.columns, self.padded, context=context)
         self.columns += tokens.shape[1]
-        with self.runtime.autocast():
-            hidden = self.model.decoder(self.vectors(tokens), span, None, self.states)
-            return self.model.logits(hidden if every else hidden[:, -1])
+        return self.model.decoder(self.vectors(tokens), span, None, self.states)
 
     def vectors(self, tokens: np.ndarray) -> Tensor:
         """What the decoder is given for these tokens, [rows, T, D]."""
@@ -91,6 +109,20 @@ class PlainStepper:
     def best(self, tokens: np.ndarray, k: int, banned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_probs, ids = engine.top_log_probs(self.advance(tokens), k, self._tensor(banned))
         return log_probs.cpu().numpy(), ids.cpu().numpy()
+
+    @torch.inference_mode()
+    def best_at(
+        self, tokens: np.ndarray, places: np.ndarray, k: int, banned: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        with self.runtime.autocast():
+            logits = self.model.logits(self._feed(tokens)[self._tensor(places).bool()])
+        log_probs, ids = engine.top_log_probs(logits, k, self._tensor(banned))
+        return log_probs.cpu().numpy(), ids.cpu().numpy()
+
+    def restart(self, drafts: int) -> None:
+        fresh = self.model.decoder.new_state(self.stores)
+        self.states = [BlockState(new.own, old.cross) for new, old in zip(fresh, self.states, strict=True)]
+        self.lengths, self.columns, self.padded = np.zeros(1, np.int64), 0, False
 
     @torch.inference_mode()
     def keep(

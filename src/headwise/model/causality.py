@@ -33,6 +33,11 @@ BUDGET = 2e10  # weights × tokens × cuts, which gives a small model many cuts 
 Module = TypeVar("Module", bound=nn.Module)
 
 
+def require_autoregressive(config: ModelConfig, use: str) -> None:
+    if config.is_parallel:
+        raise HeadwiseError(f"A {config.decoding} model cannot {use}, since it does not write from left to right.")
+
+
 def require_causal(
     model: Transformer, length: int, device: torch.device | None = None, *, trains: bool = True
 ) -> None:
@@ -42,7 +47,7 @@ def require_causal(
     in fp32. The model and all random states are left as they were.
     """
     length = min(length, model.config.max_positions)
-    if not model.config.decoder_layers or length < 2:
+    if not model.config.decoder_layers or model.config.is_parallel or length < 2:
         return
     rely_on(model.decoder, "causality", "be trained to predict the next token" if trains else "be scored")
     device = device or next(model.parameters()).device
@@ -76,6 +81,7 @@ def require_causal_weights(
     """The same for a trained model that is to be scored. Only the weights that are probed are read."""
     if not config.decoder_layers:
         return
+    require_autoregressive(config, "be scored token by token")
     model = Transformer(config, {})
     probed = {model.decoder.positions, *(sublayer for _, sublayer in _sublayers(model))}
     prefixes = tuple(f"{name}." for name, module in model.named_modules() if module in probed)

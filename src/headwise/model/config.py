@@ -53,6 +53,9 @@ class ModelConfig:
     dropout: float = 0.1
     embedding_dropout: float | None = None  # `dropout` unless given
     attention_dropout: float = 0.0
+    # The decoder writes a token at a time, a whole translation at once, or a block of text at once.
+    decoding: Literal["autoregressive", "mask-predict", "diffusion"] = "autoregressive"
+    block_tokens: int = 16  # for diffusion
     # With no decoder, these say what follows the encoder, and whether it reads pictures.
     word_head: bool = False  # for filling masks
     labels: int = 0  # to classify among
@@ -90,6 +93,19 @@ class ModelConfig:
             raise HeadwiseError("Setting mel_bands is for a model with both an encoder and a decoder.")
         if self.image_size:
             self._check_pictures(self.image_size)
+        if self.is_parallel:
+            self._check_parallel()
+
+    def _check_parallel(self) -> None:
+        translates = self.decoding == "mask-predict"
+        if not self.decoder_layers or translates != bool(self.encoder_layers):
+            raise HeadwiseError("The decoding mask-predict is for translators, and diffusion for --task lm.")
+        require_positive(self, "block_tokens")
+        if not translates and (self.max_positions % self.block_tokens or self.max_positions == self.block_tokens):
+            raise HeadwiseError(
+                f"The context ({self.max_positions:,}) must be two or more whole blocks of block_tokens "
+                f"({self.block_tokens:,}). Change one."
+            )
 
     def _check_pictures(self, size: int) -> None:
         if size % self.patch_size:
@@ -108,6 +124,11 @@ class ModelConfig:
     def preset(cls, name: str, **changes: Any) -> "ModelConfig":
         """The paper's `tiny`, `small`, `base` or `big`; or such as `gpt2`, `llama`, `bert` or `vit`."""
         return cls(**(preset_shape(name) | changes))
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether the decoder fills in masks, with each token in sight of those that are fed with it."""
+        return self.decoding != "autoregressive"
 
     @property
     def head_widths(self) -> tuple[int, int]:

@@ -26,6 +26,7 @@ _PARTS = {
     "output_bias": "output bias",
     "patches": "patch embedding",
     "sound": "sound stem",
+    "length_head": "length head",
     "word_head": "masked-word head",
     "label_head": "classification head",
     "positions": "positions",
@@ -144,8 +145,10 @@ def _measure(config: ModelConfig) -> _Costs:
         if isinstance(mixer := sublayer.hollow.module, Mixer):
             site, stores = mixer.site, sublayer.count * list(leaves(state))
             width = site.heads * (site.d_k + site.d_v)
-            attention += [(site.form, width, _window(store)) for store in stores if isinstance(store, Tape)]
-            own += stores if site.form == "causal" else []
+            # A parallel decoder's keys are the target's too, though it sees them all.
+            form = "causal" if sublayer.stack == "decoder" and site.form != "cross" else site.form
+            attention += [(form, width, _window(store)) for store in stores if isinstance(store, Tape)]
+            own += stores if form == "causal" else []
     entries = [(store.nbytes, _window(store)) for store in own if isinstance(store, Tape)]
     return _Costs(source, target, attention, entries, only_tapes=len(entries) == len(own))
 

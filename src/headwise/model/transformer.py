@@ -24,6 +24,7 @@ from headwise.errors import HeadwiseError
 from headwise.model.building import build_feed_forward, build_norm, build_sublayer_norm, first_site
 from headwise.model.config import ModelConfig
 from headwise.model.heads import LabelHead, WordHead, pool
+from headwise.model.length import LengthHead
 from headwise.model.patches import Patches
 from headwise.model.recomputing import recomputed
 from headwise.model.sound import Sound
@@ -63,11 +64,12 @@ class Transformer(Halvable):
             tables = {use: Table(size, config.d_model, quantizes=True) for use, size in sizes.items()}
             self.tables = nn.ModuleDict(tables)
             if config.encoder_layers:
-                self.encoder = Stack(config, "bidirectional", config.encoder_layers, config.encoder_mixer)
+                self.encoder = Stack(config, decodes=False)
             if config.decoder_layers:
-                self.decoder = Stack(config, "causal", config.decoder_layers, config.decoder_mixer)
+                self.decoder = Stack(config, decodes=True)
             self.patches = Patches(config) if config.image_size else None
             self.sound = Sound(config) if config.mel_bands else None
+            self.length_head = LengthHead(config) if config.decoding == "mask-predict" else None
             self.word_head = WordHead(config) if config.word_head else nn.Identity()
             self.label_head = LabelHead(config) if config.labels or config.pooler else nn.Identity()
         self.output_bias = nn.Parameter(torch.empty(config.vocab_size)) if config.output_bias else None
@@ -122,12 +124,16 @@ class Transformer(Halvable):
         if source is not None and self.sound is not None:
             memory = self.hear(self.sound(source), context)
         elif source is not None and source_real is not None:
-            memory = self.encode(*self._lay_out(source, source_real, context))
-        target, span = self._lay_out(target, real, context)
+            memory = self.encode(*self.lay_out(source, source_real, context))
+        return self.attend_to(memory, target, real, context)
+
+    def attend_to(self, memory: Memory | None, target: Tensor, real: Tensor, context: Context | None) -> Tensor:
+        """`decode`, once the source has been encoded."""
+        target, span = self.lay_out(target, real, context)
         hidden = self.decoder(self.embed(target, "target"), span, memory)
         return hidden[0] if self.packs else hidden[real]
 
-    def _lay_out(self, tokens: Tensor, real: Tensor, context: Context | None) -> tuple[Tensor, Span]:
+    def lay_out(self, tokens: Tensor, real: Tensor, context: Context | None) -> tuple[Tensor, Span]:
         if self.packs:  # all texts end to end in one row, so that no work goes on padding
             return tokens[real][None], Span.packed(real, context)
         return tokens, Span.over(real, context)
@@ -137,7 +143,7 @@ class Transformer(Halvable):
 
     def hear(self, sound: Tensor, context: Context | None = None) -> Memory:
         """`encode` for the vectors of sound, [B, S, D]."""
-        x, span = self._lay_out(sound, sound.new_ones(sound.shape[:2], dtype=torch.bool), context)
+        x, span = self.lay_out(sound, sound.new_ones(sound.shape[:2], dtype=torch.bool), context)
         return Memory(self.encoder(x, span), span)
 
     def table(self, use: str) -> Tensor:
@@ -163,7 +169,7 @@ class Transformer(Halvable):
         """The encoder's output at each real token, [tokens, D]. Pixels [B, C, S, S] come with no mask."""
         x = self.embed(source, "source") if self.patches is None else self.patches(source)
         real = x.new_ones(x.shape[:2], dtype=torch.bool) if real is None else real
-        hidden = self.encoder(*self._lay_out(x, real, context))
+        hidden = self.encoder(*self.lay_out(x, real, context))
         return hidden[0] if self.packs else hidden[real]
 
     def classify(self, source: Tensor, real: Tensor | None, context: Context | None = None) -> Tensor:
@@ -176,14 +182,16 @@ class Transformer(Halvable):
 class Stack(nn.Module):
     """The encoder or the decoder (section 3.1): positions, then N blocks. It takes and gives vectors."""
 
-    def __init__(self, config: ModelConfig, form: Form, layers: int, mixers: str) -> None:
+    def __init__(self, config: ModelConfig, decodes: bool) -> None:
         super().__init__()
+        form: Form = "causal" if decodes and not config.is_parallel else "bidirectional"
+        layers = config.decoder_layers if decodes else config.encoder_layers
         self.dropout = config.dropout if config.embedding_dropout is None else config.embedding_dropout
         site = first_site(config, form, layers)
         self.positions: Positions = build_positions(site)
         self.embedding_norm = build_norm(config) if config.embedding_norm else nn.Identity()
         site = replace(site, positions=self.positions)
-        self.blocks = nn.ModuleList(Block(config, mixers, site.at(layer)) for layer in range(layers))
+        self.blocks = nn.ModuleList(Block(config, site.at(layer), decodes) for layer in range(layers))
         self.norm = None if config.norm_placement == "post" else build_norm(config)
         self.shares = any(module.shares for module in self.modules() if isinstance(module, Mixer))
         self.steps = form != "causal" or not broken(self, "chunks")
@@ -214,13 +222,14 @@ class Stack(nn.Module):
 class Block(nn.Module):
     """One layer: self-attention, then in a decoder attention over the memory, then the feed-forward."""
 
-    def __init__(self, config: ModelConfig, mixers: str, site: Site) -> None:
+    def __init__(self, config: ModelConfig, site: Site, decodes: bool) -> None:
         super().__init__()
         self.norm_placement, self.dropout = config.norm_placement, config.dropout
         self.recomputes = False  # the trainer turns this on for activation checkpointing
+        mixers = config.decoder_mixer if decodes else config.encoder_mixer
         self.mixer, self.mixer_norm = build_mixer(mixers, site), build_sublayer_norm(config)
         self.cross_mixer: Mixer | None = None
-        if site.form == "causal" and config.encoder_layers:
+        if decodes and config.encoder_layers:
             site = first_site(config, "cross", site.layers).at(site.layer)
             self.cross_mixer = build_mixer(config.cross_mixer, site)
             self.cross_mixer_norm = build_sublayer_norm(config)

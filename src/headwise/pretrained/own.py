@@ -78,12 +78,14 @@ def own_tokens(vocabulary: LearnedVocabulary) -> SpecialTokens:
     )
 
 
+def own_masking_tokens(vocabulary: LearnedVocabulary) -> SpecialTokens:
+    return dataclasses.replace(own_tokens(vocabulary), mask=vocabulary.pieces().index("<mask>"))
+
+
 def own_encoder_tokens(vocabulary: LearnedVocabulary) -> SpecialTokens:
     """A text is framed as <s> ... </s>, and its first token stands for all of it."""
-    tokens, mask = own_tokens(vocabulary), vocabulary.pieces().index("<mask>")
-    return dataclasses.replace(
-        tokens, start=(), source_start=tokens.start, mask=mask, banned=(*tokens.banned, tokens.eos)
-    )
+    tokens = own_masking_tokens(vocabulary)
+    return dataclasses.replace(tokens, start=(), source_start=tokens.start, banned=(*tokens.banned, tokens.eos))
 
 
 def _is_intact(path: Path, crc: object) -> bool:

@@ -17,7 +17,7 @@ class SpecialTokens:
     eos: int  # ends a source and an output, or a document
     pad: int
     source_start: tuple[int, ...] = ()
-    mask: int | None = None  # stands for a word that an encoder is to fill in
+    mask: int | None = None  # stands for a word that the model is to fill in
     banned: tuple[int, ...] = ()  # never generated
     other_ends: tuple[int, ...] = ()  # which also finish a language model's text
 

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from headwise.attention import Mixer
 from headwise.attention.parts import rely_on
+from headwise.attention.softmax.multi_head import MultiHeadAttention
 from headwise.errors import HeadwiseError
 from headwise.model.building import build_cache
 from headwise.model.config import ModelConfig
 from headwise.model.costs import weightless
+from headwise.model.transformer import Transformer
 from headwise.registry import layers
 
 _DEPTHS = {
@@ -36,8 +39,17 @@ def require_trainable(shape: ModelConfig) -> None:
             )
     build_cache(shape)
     model = weightless(shape)  # which refuses a part that cannot be built
-    if shape.decoder_layers:
+    if shape.decoding == "diffusion":
+        _require_whole_past(model)
+    elif shape.decoder_layers and not shape.is_parallel:
         rely_on(model.decoder, "causality", "be trained to predict the next token")
+
+
+def _require_whole_past(model: Transformer) -> None:
+    """Other mixers' bidirectional forms take a whole text in one call, and would forget earlier blocks."""
+    mixers = (module for module in model.modules() if isinstance(module, Mixer))
+    if not all(type(mixer) is MultiHeadAttention and mixer.site.pattern is None for mixer in mixers):
+        raise HeadwiseError("Diffusion needs multi-head attention with no pattern. Leave out decoder_mixer.")
 
 
 def require_trainable_at_some_size(plan: Callable[[int], ModelConfig]) -> None:

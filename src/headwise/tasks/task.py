@@ -32,7 +32,7 @@ _ENCODER_SETTINGS = (
 _SOUND_SETTINGS = "mel_bands", "sound_positions"
 _DECODER_SETTINGS = (
     *("decoder_layers", "decoder_mixer", "cross_mixer", "cache", "source_vocab_size", "share_embeddings"),
-    *("vocabulary", *field_names(SearchConfig)),
+    *("decoding", "block_tokens", "vocabulary", *field_names(SearchConfig)),
 )
 
 

@@ -40,6 +40,8 @@ class CudaBackend(PlainBackend):
 
     def __init__(self, model: Transformer, runtime: Runtime) -> None:
         super().__init__(model, runtime)
+        if model.config.is_parallel:
+            raise NoFastPath("it does not decode one token at a time")
         self._idle: list[_Workspace] = []
         sources = [[0, 0], [0]] if model.config.encoder_layers else None
         steps = np.arange(2 * min(model.config.max_positions, 3)).reshape(-1, 2, 1) % model.config.vocab_size
@@ -260,6 +262,14 @@ class GraphStepper:
     def best(self, tokens: np.ndarray, k: int, banned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_probs, ids = engine.top_log_probs(self.advance(tokens), k, self._send(banned))
         return log_probs.cpu().numpy(), ids.cpu().numpy()  # a step's only wait for the device
+
+    @torch.inference_mode()
+    def best_at(
+        self, tokens: np.ndarray, places: np.ndarray, k: int, banned: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        logits = self.advance(tokens, every=True).flatten(0, 1)[self._send(np.flatnonzero(places))]
+        log_probs, ids = engine.top_log_probs(logits, k, self._send(banned))
+        return log_probs.cpu().numpy(), ids.cpu().numpy()
 
     @torch.inference_mode()
     def keep(

@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from itertools import chain
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from headwise.attention.stores import Stores, leaves
 from headwise.decoding.batching import longest_first
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens, beam_search
 from headwise.decoding.constrained import Constraints, constrained_search
+from headwise.decoding.jacobi import JacobiStepper
+from headwise.decoding.mask_predict import Filler, mask_predict
 from headwise.decoding.stepper import PlainStepper, Sources, Stepper
 from headwise.engine.hardware import Runtime
 from headwise.model.building import build_cache
@@ -31,6 +35,12 @@ class PlainBackend:
         self.batch_tokens = 32768 if runtime.device.type == "cuda" else 8192  # of sources, times the beam
         self.batches_at_once = 1
         self._stores, self._head_mask = build_cache(model.config), head_mask
+
+    @cached_property
+    def rewinds(self) -> bool:
+        """Whether its steppers can take tokens back, which a recurrence's cannot."""
+        states = self.model.decoder.new_state(self._stores or Stores())
+        return all(hasattr(store, "rewind") for store in leaves(tuple(state.own for state in states)))
 
     def start(self, sources: Sources | None, rows: int, length: int) -> AbstractContextManager[Stepper]:
         """A stepper for at most `rows` rows of `length` tokens. A language model has no sources."""
@@ -66,8 +76,17 @@ class PlainBackend:
         limits = np.array([config.max_length(len(source)) for source in sources])
         if constraints is not None:
             limits += [each.length for each in constraints]
+        if self.model.config.is_parallel:
+            fed += 2  # a draft is fed whole, with its end
         limits = limits.clip(max=self.model.config.max_positions - fed)
-        size = len(sources) * config.beam, fed + int(limits.max())
+        rows, length = size = len(sources) * config.beam, fed + int(limits.max())
+        if self.model.config.is_parallel:
+            with self.start(sources, *size) as filler:
+                return mask_predict(cast(Filler, filler), tokens, limits, config, n_best)
+        if config.jacobi and config.beam == 1 and constraints is None and self.rewinds:
+            # A guess that is taken back may still hold its place in the cache.
+            with self.start(sources, rows * config.jacobi, length) as stepper:
+                return beam_search(JacobiStepper(stepper, config.jacobi, length), tokens, limits, config)
         with self.start(sources, *size) as stepper:
             if constraints is None:
                 return self.beam_search(stepper, tokens, limits, config, n_best)

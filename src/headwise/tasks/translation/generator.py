@@ -27,7 +27,8 @@ class SequenceGenerator:
     @cached_property
     def tokens(self) -> Tokens:
         prefix = self.special.start + self.direction.marks.forced
-        return Tokens(prefix, self.special.eos, self.runner.config.vocab_size, self.special.banned)
+        special = self.special
+        return Tokens(prefix, special.eos, self.runner.config.vocab_size, special.banned, special.mask)
 
     @cached_property
     def room(self) -> int:
@@ -55,6 +56,8 @@ class SequenceGenerator:
         ]
 
     def _mean_log_prob(self, hypothesis: Hypothesis) -> float:
+        if self.runner.config.is_parallel:
+            return hypothesis.score
         length = max(len(hypothesis.tokens) + hypothesis.ended, 1)
         return hypothesis.score * float(self.config.penalties(length)[-1]) / length
 

@@ -12,17 +12,31 @@ from headwise.data.tokens import OWN_FRAME, Frame, TokenPairs
 from headwise.decoding.stepper import pad
 from headwise.engine.hardware import Runtime
 from headwise.engine.span import Context
+from headwise.model.config import ModelConfig
 from headwise.model.transformer import Transformer
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.translation.backend import open_translator
+from headwise.tasks.translation.masked_loss import masked_pair_loss
 from headwise.tasks.translation.scoring import quick_scores
 from headwise.training.config import TrainingConfig
 
 
+def longest_target(config: ModelConfig) -> int:
+    """A parallel decoder is fed both the start and the end token, and any other only the start."""
+    return config.max_positions - config.is_parallel
+
+
 def pair_loss(
-    model: Transformer, source: Tensor, target: Tensor, smoothing: float, frame: Frame = OWN_FRAME
+    model: Transformer,
+    source: Tensor,
+    target: Tensor,
+    smoothing: float,
+    frame: Frame = OWN_FRAME,
+    generator: torch.Generator | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The summed loss and negative log-likelihood of right-padded pairs, each within its frame."""
+    if model.config.is_parallel:
+        return masked_pair_loss(model, source, target, smoothing, frame, generator)
     real, context = target != frame.pad, Context()
     shifted = torch.nn.functional.pad(target[:, :-1], (1, 0), value=frame.start)
     hidden = model.decode(source, source != frame.pad, shifted, real, context)
@@ -90,16 +104,16 @@ class PairValidator:
 
     @torch.inference_mode()
     def _likelihood(self, weights: Mapping[str, Tensor]) -> float:
-        device, room = self.runtime.device, self.model.config.max_positions
+        device, room = self.runtime.device, longest_target(self.model.config)
         model = Transformer(self.model.config, weights).to(device).eval()
         encoded = self.frame.encode(self.model.vocabulary, self.pairs)
         pairs = sorted(
             ((source[:room], target[:room]) for source, target in encoded), key=lambda pair: len(pair[1])
         )
-        total = 0.0
+        total, same_masks = 0.0, torch.Generator().manual_seed(0)
         for start in range(0, len(pairs), 32):
             batch = zip(*pairs[start : start + 32], strict=True)
             source, target = (torch.from_numpy(pad(rows, self.frame.pad)).to(device) for rows in batch)
             with self.runtime.autocast():
-                total += float(pair_loss(model, source, target, 0.0, self.frame)[1])
+                total += float(pair_loss(model, source, target, 0.0, self.frame, same_masks)[1])
         return total / sum(len(target) for _, target in pairs)

@@ -68,14 +68,19 @@ def _paper(settings: Settings) -> Choices:
 
 
 def _fast(settings: Settings, resources: Resources, teacher: StoredModel | None) -> Choices:
+    # A parallel decoder takes a teacher for its simpler targets, and not so as to be smaller.
+    is_parallel = settings.model.get("decoding") == "mask-predict"
     if settings.preset:
         shape = preset_shape(settings.preset)
     else:
-        shape = deep_enough(resources.largest_shape(teacher.config if teacher else None), settings.model)
+        larger = teacher.config if teacher and not is_parallel else None
+        shape = deep_enough(resources.largest_shape(larger), settings.model)
     width = settings.model.get("d_model", shape["d_model"])
     shape = {"d_ff": 4 * width} | EXPORTABLE | shape
     batch_tokens, steps, epochs = resources.outlook(ModelConfig(**(shape | settings.model)))
 
+    if is_parallel:  # only the hidden half of each target teaches
+        epochs /= 2
     # Text that is seen once cannot be overfitted, and the need for dropout grows with each doubling.
     dropout = min(max(0.07 * math.log2(epochs / 1.6), 0), 0.3)
     # A teacher's targets have less noise to fit.
@@ -86,7 +91,8 @@ def _fast(settings: Settings, resources: Resources, teacher: StoredModel | None)
     model = shape | {"dropout": dropout, "embedding_dropout": on_embeddings}
     training = optimization(settings, width, steps, epochs, new=True)
     training |= {"batch_tokens": batch_tokens, "batch_by_length": False}
-    return model, training, {"max_length_ratio": 2.0, "max_length_extra": 10}
+    search: dict[str, Any] = {"max_length_ratio": 2.0, "max_length_extra": 10}
+    return model, training, search
 
 
 def _continued(settings: Settings, resources: Resources, base: StoredModel) -> Choices:

@@ -22,13 +22,13 @@ from headwise.model.config import ModelConfig
 from headwise.model.costs import training_flops, weightless
 from headwise.pretrained.directions import Languages, Marks, Route
 from headwise.pretrained.opening import open_model
-from headwise.pretrained.own import own_tokens, write_description
+from headwise.pretrained.own import own_masking_tokens, own_tokens, write_description
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.shapes import require_trainable, require_trainable_at_some_size
 from headwise.tasks.task import Heading, Record, Request, Say, Staged, Task, fingerprint, note_size
 from headwise.tasks.translation import comparison, letters
 from headwise.tasks.translation.backend import open_translator
-from headwise.tasks.translation.objective import PairObjective, PairValidator
+from headwise.tasks.translation.objective import PairObjective, PairValidator, longest_target
 from headwise.tasks.translation.recipes import Plan, make_plan
 from headwise.tasks.translation.teacher import Teacher, open_sources
 from headwise.training.config import TrainingConfig
@@ -40,7 +40,7 @@ DOUBT_SENTENCES = 300
 
 
 class TranslationTask(Task):
-    foreign_settings = "vocabulary", "valid_tokens"
+    foreign_settings = "vocabulary", "valid_tokens", "block_tokens"
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -141,7 +141,7 @@ class TranslationTask(Task):
         request, report = self.request, self._staged.report
         plan = self._plan(report.source_bytes + report.target_bytes)
         require_trainable(plan.model)
-        longest = min(plan.training.max_length, plan.model.max_positions)
+        longest = min(plan.training.max_length, longest_target(plan.model))
         training = dataclasses.replace(plan.training, max_length=longest)
         self._teach(say)
         if request.base is not None:
@@ -158,7 +158,7 @@ class TranslationTask(Task):
                 config=dataclasses.replace(plan.model, vocab_size=len(vocabulary)),
                 weights={},
                 vocabulary=vocabulary,
-                tokens=own_tokens(vocabulary),
+                tokens=(own_masking_tokens if plan.model.is_parallel else own_tokens)(vocabulary),
             )
         return dataclasses.replace(
             model, languages=self._languages, search=dataclasses.asdict(plan.search)
@@ -253,7 +253,7 @@ class TranslationTask(Task):
         before, after = tokens.around_source(marks)
         start, *forced = tokens.start + marks.forced
         size = max(model.config.vocab_size, model.config.source_vocab_size or 0)
-        return Frame(tuple(before), tuple(after), start, tuple(forced), tokens.eos, tokens.pad, size)
+        return Frame(tuple(before), tuple(after), start, tuple(forced), tokens.eos, tokens.pad, size, tokens.mask)
 
     def token_flops(self, shape: ModelConfig, record: Record) -> float:
         source, target = (record["tokens"][side] / record["tokens"]["pairs"] for side in ("source", "target"))

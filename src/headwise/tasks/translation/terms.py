@@ -56,6 +56,8 @@ def _search(
         [row[: generator.room] for row in generator.vocabulary.encode(version)]
         for version in (texts, list(map(_substituted, texts, terms)))
     )
+    if generator.runner.config.is_parallel:  # it has no next token to force, and can only copy the hint
+        return generator.search(hints, n_best)
     constraints = [
         speller.constraints(each[:MOST_FORCED], generator.framed(hint), compounds)
         for each, hint in zip(terms, hints, strict=True)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from headwise.decoding.backends.int8.encoder import record_encoder
+from headwise.decoding.backends.int8.filler import ReplayFiller
 from headwise.decoding.backends.int8.fused_beam import fused_beam_search
 from headwise.decoding.backends.int8.stepper import PASS_ROWS, ReplayStepper
 from headwise.decoding.backends.int8.workspace import Capacity, Workspace
@@ -24,6 +25,7 @@ class Int8Backend(PlainBackend):
     """Lends out workspaces, which are costly enough to keep."""
 
     name = "int8"
+    rewinds = True  # even a recurrence keeps its state at every token
 
     def __init__(self, model: Transformer, runtime: Runtime, target: Target) -> None:
         super().__init__(model, runtime)
@@ -42,6 +44,8 @@ class Int8Backend(PlainBackend):
     def start(self, sources: Sources | None, rows: int, length: int) -> Iterator[ReplayStepper]:
         sizes = [len(source) for source in sources or [()]]
         longest = max(sizes) if self.model.sound is None else 0  # sound is encoded already
+        if self.model.config.is_parallel:  # a whole draft must fit in one pass, as a source must
+            longest = max(longest, length)
         needed = Capacity(max(rows, longest), max(length, longest), rows * length, sum(sizes))
         try:
             space = self._idle.pop()
@@ -51,7 +55,7 @@ class Int8Backend(PlainBackend):
             space = self._workspace(Capacity(*map(max, needed, space.capacity)))
         try:
             with self._sharing_cores() as threads:
-                yield ReplayStepper(space, sources, threads)
+                yield (ReplayFiller if space.is_parallel else ReplayStepper)(space, sources, threads)
         finally:
             self._idle.append(space)
 

@@ -1,6 +1,7 @@
 """Stepping a batch through a workspace's recorded passes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -38,6 +39,18 @@ class ReplayStepper:
         log_probs, ids = self.space.ranker.best(self.feed(tokens), k, banned, self.threads())
         return self._in_place(log_probs, -np.inf), self._in_place(ids, 0)
 
+    def best_at(
+        self, tokens: np.ndarray, places: np.ndarray, k: int, banned: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        space, found = self.space, []
+        for rows, columns in self._passes(tokens):
+            if count := len(wanted := np.flatnonzero(places[rows, columns])):
+                for part in space.hidden if count < len(rows) else ():
+                    part[:count] = part[wanted]
+                found.append([part.copy() for part in space.ranker.best(count, k, banned, self.threads())])
+        log_probs, ids = map(np.concatenate, zip(*found, strict=True))
+        return log_probs, ids
+
     def keep(
         self, rows: np.ndarray, sentences: np.ndarray | None = None, spent: np.ndarray | None = None
     ) -> None:
@@ -60,14 +73,14 @@ class ReplayStepper:
             if not size or min(source) < 0 or max(source) >= space.source_size:
                 raise IndexError("A source is empty, or has an id outside the vocabulary.")
             if count and count + size > PASS_ROWS:
-                space.encode.run(count, self.threads())
+                self._run_encoder(count)
                 count = 0
             rows, pos = slice(count, count + size), space.in_order[:size]
             space.tokens[rows], space.pos[rows], space.slots[rows] = source, pos, pos + used
             used, count = used + size, count + size
             space.source.last[rows], space.source.size[rows] = count - 1, size
             state.append((-1, 0, used - 1, size))
-        space.encode.run(count, self.threads())
+        self._run_encoder(count)
         return np.array(state, np.int32).T
 
     def _remember(self, sources: Sequence[Tensor]) -> np.ndarray:
@@ -114,9 +127,20 @@ class ReplayStepper:
         inputs = np.array([tokens[real], state[1, rows] + earlier, parents, *state[2:, rows]])
         state[0] = np.where(counts > 0, self._used + counts.cumsum() - 1, state[0])
         state[1] += counts
-        for start in range(0, len(rows), PASS_ROWS):
-            self._decode(*inputs[:, start : start + PASS_ROWS])
-            yield rows[start : start + PASS_ROWS], columns[start : start + PASS_ROWS]
+        for start, end in pairwise([0, *self._pass_ends(counts)]):
+            self._decode(*inputs[:, start:end])
+            yield rows[start:end], columns[start:end]
+
+    def _pass_ends(self, counts: np.ndarray) -> Iterable[int]:
+        """Where to cut rows of so many tokens, end to end, into passes."""
+        total = int(counts.sum())
+        return (min(start + PASS_ROWS, total) for start in range(0, total, PASS_ROWS))
+
+    def _run_encoder(self, count: int) -> None:
+        self.space.encode.run(count, self.threads())
+
+    def _run_decoder(self, count: int) -> None:
+        self.space.decode.run(count, self.threads())
 
     def _decode(
         self, tokens: np.ndarray, pos: np.ndarray, parents: np.ndarray, *source: np.ndarray
@@ -128,7 +152,7 @@ class ReplayStepper:
         space.source.last[:count], space.source.size[:count] = source
         space.own.parents[used : used + count], self._used = parents, used + count
         space.slots[:count] = slots = np.arange(used, used + count)
-        space.decode.run(count, self.threads())
+        self._run_decoder(count)
         return slots
 
     def _decode_one(self, token: int, state: np.ndarray) -> None:
@@ -138,7 +162,7 @@ class ReplayStepper:
         space.tokens[0], space.pos[0], space.slots[0], space.own.size[0] = token, pos, slot, pos + 1
         (space.source.last[0], space.source.size[0]), space.own.parents[slot] = source, parent
         self._used, state[0, 0], state[1, 0] = slot + 1, slot, pos + 1
-        space.decode.run(1, self.threads())
+        self._run_decoder(1)
 
     def _check(self, count: int, last_pos: int, lowest_id: int, highest_id: int) -> None:
         """Kernels check no bounds."""

@@ -49,15 +49,17 @@ class Workspace:
             raise NoFastPath("it caps its logits")
         self.target, self.capacity, self.hears = target, capacity, model.sound is not None
         self.searches: list[Any] = []  # what the last few kinds of search built on these arrays
-        self.tokens, self.pos, self.slots, *ends = np.zeros((7, capacity.rows), np.int32)
+        self.tokens, self.pos, self.slots, *ends = np.zeros((8, capacity.rows), np.int32)
         self.in_order = np.arange(capacity.rows, dtype=np.int32)
-        self.own = Chains(self.slots, ends[0], np.zeros(capacity.slots, np.int32))
+        self.is_parallel, self.length_head = model.config.is_parallel, model.length_head
+        last_seen = ends[3] if self.is_parallel else self.slots
+        self.own = Chains(last_seen, ends[0], np.zeros(capacity.slots, np.int32))
         self.source = Chains(ends[1], ends[2], None)
 
         recording = Recording(target, capacity.rows, capacity.positions)
         tokens: Any = Indices(recording, self.tokens)
         span = Indices(recording, self.pos).span()
-        own = model.decoder.new_state(Caches(self.slots, self.own, capacity.slots, True))
+        own = model.decoder.new_state(Caches(self.slots, self.own, capacity.slots, not self.is_parallel))
         cross = model.decoder.new_state(Caches(self.slots, self.source, capacity.source_slots, False))
         states = [BlockState(a.own, b.cross) for a, b in zip(own, cross, strict=True)]
         if model.sound is not None:  # the encoder has a pass of its own, whose output is put in `heard`
@@ -70,6 +72,9 @@ class Workspace:
         elif model.config.encoder_layers:
             passing = model.encoder.new_state(Caches(self.in_order, self.source, None, False))
             vectors = model.encoder(model.embed(tokens, "source"), span, None, passing)
+            if self.length_head is not None:  # it reads these afterwards, so they keep their own memory
+                vectors.buffer.array = vectors.buffer.allocate(capacity.rows)
+                self.encoded: np.ndarray = resolve(vectors)
             model.decoder.remember(Memory(vectors, span), states)
             self.source_size = cast(Matrix, model.table("source")).outputs
         cut = len(recording.calls)
