@@ -60,6 +60,15 @@ def generate(
     beam: Annotated[
         int | None, Option(metavar="N", help="For T5 and BART, the beam width. By default the model's own.")
     ] = None,
+    passes: Annotated[
+        int | None,
+        Option(
+            metavar="N", help="A diffusion model's passes over each block. By default, one for each token."
+        ),
+    ] = None,
+    show_passes: Annotated[
+        bool, Option("--show-passes", help="Show a diffusion model's text filling in, on standard error.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print a line with text, finish and tokens.")] = False,
     assignments: options.Changes = None,
     encoding: options.Encoding = "utf-8",
@@ -89,6 +98,8 @@ def generate(
         prompt_lookup=prompt_lookup,
         beam=beam,
         think=think,
+        passes=passes,
+        on_pass=(lambda block: print(options.printable(block), file=sys.stderr)) if show_passes else None,
     )
     if as_json or prompts is not None:
         for done in whole(pieces):
@@ -96,7 +107,7 @@ def generate(
             print(json.dumps(fields, ensure_ascii=False), flush=True)
             _note_cut_off(done, "The text" if prompts is None else f"The text for line {done.index + 1:,}")
         return
-    for piece in pieces:
+    for piece in whole(pieces) if show_passes else pieces:
         print(piece.text, end="\n" if piece.finish else "", flush=True)
         _note_cut_off(piece, "The text")
 

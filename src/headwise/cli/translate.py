@@ -97,6 +97,14 @@ def translate(
     instructions: options.Instructions = None,
     raw: options.Raw = False,
     beam: options.Beam = None,
+    passes: Annotated[
+        int | None,
+        Option(metavar="N", help="For a mask-predict model, its passes over a draft. By default 10."),
+    ] = None,
+    jacobi: Annotated[
+        int | None,
+        Option(metavar="N", help="Search greedily, feeding N tokens at once, with the same result."),
+    ] = None,
     n_best: Annotated[int, Option(metavar="N", help="With --json, add N - 1 alternatives to each line.")] = 1,
     as_json: Annotated[
         bool, Option("--json", help="Print each line as an object with text, score and flags.")
@@ -129,6 +137,10 @@ def translate(
         download_translator(order.model, order.source_lang, order.target_lang)  # refuses a language first
         return options.load_model(order.model, "translation", device, precision, threads, assignments)
 
+    if jacobi is not None and max(beam or 1, n_best) > 1:
+        raise HeadwiseError("--jacobi is greedy search, so it takes no wider --beam and no --n-best.")
+    searching = {"passes": passes, "jacobi": jacobi}
+    assignments = [*(assignments or []), *(f"{name}={n}" for name, n in searching.items() if n is not None)]
     update = update or check or bool(review)
     given = Order(
         [],
@@ -139,7 +151,7 @@ def translate(
         formality=formality,
         instructions=instructions,
         beam=beam,
-        assignments=assignments or [],
+        assignments=assignments,
         encoding=encoding,
     )
     arguments = [] if model is None else [model, *(files or [])]

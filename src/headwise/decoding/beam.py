@@ -15,6 +15,7 @@ import numpy as np
 from headwise.attention.stores import MAX_REWIND
 from headwise.decoding.stepper import Ranking
 from headwise.errors import HeadwiseError
+from headwise.model.config import ModelConfig
 from headwise.schema import require_not_negative, require_positive
 
 MOST_PENALTY = 10  # much more would overflow fp32
@@ -45,6 +46,12 @@ class SearchConfig:
             raise HeadwiseError(
                 f"length_penalty must be at most {MOST_PENALTY}, not {self.length_penalty:g}."
             )
+
+    def require_fit(self, model: ModelConfig) -> None:
+        """Refuse a setting that this model's way of decoding would ignore."""
+        for name in ("jacobi", "no_repeat_ngram") if model.is_parallel else ("passes",):
+            if getattr(self, name) is not None:
+                raise HeadwiseError(f"Setting {name} is not for a model whose decoding is {model.decoding}.")
 
     @property
     def candidates(self) -> int:

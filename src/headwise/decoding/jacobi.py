@@ -30,7 +30,11 @@ class JacobiStepper:
             self._question = question
             self._run_pass(tokens, k, banned)
         answer = self._log_probs[:, 0], self._ids[:, 0]
-        self._guesses, self._log_probs, self._ids = self._guesses[:, 1:], self._log_probs[:, 1:], self._ids[:, 1:]
+        self._guesses, self._log_probs, self._ids = (
+            self._guesses[:, 1:],
+            self._log_probs[:, 1:],
+            self._ids[:, 1:],
+        )
         self._room -= tokens.shape[1]
         return answer
 
@@ -52,4 +56,8 @@ class JacobiStepper:
         self, rows: np.ndarray, sentences: np.ndarray | None = None, spent: np.ndarray | None = None
     ) -> None:
         self._stepper.keep(rows, sentences)
-        self._guesses, self._log_probs, self._ids = self._guesses[rows], self._log_probs[rows], self._ids[rows]
+        self._guesses, self._log_probs, self._ids = (
+            self._guesses[rows],
+            self._log_probs[rows],
+            self._ids[rows],
+        )

@@ -37,9 +37,10 @@ class SamplingConfig:
     min_p: float = 0.0  # keep those at least this share as likely as the best
     seed: int | None = None  # with none, each run differs
     max_tokens: int = 256
+    passes: int | None = None  # over each block of a diffusion model; by default one for each token
 
     def __post_init__(self) -> None:
-        require_positive(self, "top_k", "max_tokens")
+        require_positive(self, "top_k", "max_tokens", "passes")
         require_not_negative(self, "temperature", "seed")
         if not 0 < self.top_p <= 1:
             raise HeadwiseError(f"Setting top_p must be above 0 and at most 1, not {self.top_p}.")

@@ -35,7 +35,9 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def require_autoregressive(config: ModelConfig, use: str) -> None:
     if config.is_parallel:
-        raise HeadwiseError(f"A {config.decoding} model cannot {use}, since it does not write from left to right.")
+        raise HeadwiseError(
+            f"A {config.decoding} model cannot {use}, since it does not write from left to right."
+        )
 
 
 def require_causal(

@@ -101,7 +101,9 @@ class ModelConfig:
         if not self.decoder_layers or translates != bool(self.encoder_layers):
             raise HeadwiseError("The decoding mask-predict is for translators, and diffusion for --task lm.")
         require_positive(self, "block_tokens")
-        if not translates and (self.max_positions % self.block_tokens or self.max_positions == self.block_tokens):
+        if not translates and (
+            self.max_positions % self.block_tokens or self.max_positions == self.block_tokens
+        ):
             raise HeadwiseError(
                 f"The context ({self.max_positions:,}) must be two or more whole blocks of block_tokens "
                 f"({self.block_tokens:,}). Change one."

@@ -127,7 +127,9 @@ class Transformer(Halvable):
             memory = self.encode(*self.lay_out(source, source_real, context))
         return self.attend_to(memory, target, real, context)
 
-    def attend_to(self, memory: Memory | None, target: Tensor, real: Tensor, context: Context | None) -> Tensor:
+    def attend_to(
+        self, memory: Memory | None, target: Tensor, real: Tensor, context: Context | None
+    ) -> Tensor:
         """`decode`, once the source has been encoded."""
         target, span = self.lay_out(target, real, context)
         hidden = self.decoder(self.embed(target, "target"), span, memory)

@@ -85,7 +85,9 @@ def own_masking_tokens(vocabulary: LearnedVocabulary) -> SpecialTokens:
 def own_encoder_tokens(vocabulary: LearnedVocabulary) -> SpecialTokens:
     """A text is framed as <s> ... </s>, and its first token stands for all of it."""
     tokens = own_masking_tokens(vocabulary)
-    return dataclasses.replace(tokens, start=(), source_start=tokens.start, banned=(*tokens.banned, tokens.eos))
+    return dataclasses.replace(
+        tokens, start=(), source_start=tokens.start, banned=(*tokens.banned, tokens.eos)
+    )
 
 
 def _is_intact(path: Path, crc: object) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from headwise.errors import HeadwiseError, unknown_name
 from headwise.pretrained import hub
 from headwise.pretrained.firefox import ALL_PAIRS, names_firefox
+from headwise.schema import build, check_types, field_names
 from headwise.tasks.table import TASKS, opener_for, wrong_task
 from headwise.translating.backends import endpoint_in, open_backend
 from headwise.translating.translator import Translator
@@ -118,11 +119,18 @@ def download_translator(model: str, source_lang: str | None, target_lang: str | 
 
 
 def with_settings(stored: "StoredModel", settings: Mapping[str, Any] | None) -> "StoredModel":
+    from headwise.decoding.beam import SearchConfig
     from headwise.model.changes import changed_config
 
-    return (
-        replace(stored, config=changed_config(stored.config, settings, stored.name)) if settings else stored
-    )
+    changes = dict(settings or {})
+    if stored.task == "translation":
+        asked = {name: changes.pop(name) for name in field_names(SearchConfig) if name in changes}
+        greedy = {"beam": 1} if "jacobi" in asked else {}
+        search = {**stored.search, **greedy, **check_types(SearchConfig, asked)}
+        if asked:
+            build(SearchConfig, search).require_fit(stored.config)
+            stored = replace(stored, search=search)
+    return replace(stored, config=changed_config(stored.config, changes, stored.name)) if changes else stored
 
 
 def for_task(

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, Literal, TypeAlias, overload
 
 from headwise.data.text import utf8_size
@@ -12,8 +12,10 @@ from headwise.decoding.beam import SearchConfig, Tokens
 from headwise.decoding.runner import Runner
 from headwise.decoding.sampling import Generation, Rules, SamplingConfig
 from headwise.decoding.speculative import Speculation
+from headwise.decoding.unmasking import Unmasking
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError, damaged_weights
+from headwise.model.causality import require_autoregressive
 from headwise.model.folder import CONFIG
 from headwise.pretrained.directions import Marks
 from headwise.pretrained.stored import StoredModel
@@ -27,6 +29,7 @@ Prompt: TypeAlias = str | Conversation
 
 log = logging.getLogger(__name__)
 
+GAP = "░"
 USUAL_TEMPERATURE = 0.8
 THINKING_TOKENS = 4096  # added to the usual limit for a model that reasons before it answers
 MOST_ROWS = 64  # prompts in one batch
@@ -55,6 +58,8 @@ class LanguageModel:
         if any(marks.forced for route in model.languages.routes for marks in route.targets.values()):
             raise HeadwiseError(f"{model.name} must be told its languages. Use it with `headwise translate`.")
         self._has_encoder = bool(model.config.encoder_layers)
+        if self._has_encoder:
+            require_autoregressive(model.config, "continue a prompt")
         try:
             self._search = build(SearchConfig, {"min_length": 0, **model.search})
             usual = {"temperature": USUAL_TEMPERATURE}
@@ -103,12 +108,15 @@ class LanguageModel:
         prompt_lookup: bool = False,
         beam: int | None = None,
         think: bool = False,
+        passes: int | None = None,
+        on_pass: Callable[[str], object] | None = None,
     ) -> Iterator[Completion]:
         """Pieces of text as they are written, in whole characters. Each prompt's last has a `finish`.
 
         A prompt is a string, or a conversation: a list of {"role": ..., "content": ...}. What is left out is
         the model's own setting. An encoder-decoder runs its beam search unless an option asks otherwise.
-        `think` lets a chat model such as Qwen3 reason before it answers.
+        `think` lets a chat model such as Qwen3 reason before it answers. A diffusion model makes `passes`
+        over each block, and shows `on_pass` the block's text after each, with ░ for what is still hidden.
         """
         filters = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
         given = {name: value for name, value in filters.items() if value is not None}
@@ -122,19 +130,27 @@ class LanguageModel:
             given["temperature"] = 0
         listed: Any = [prompts] if _is_one(prompts) else prompts
         given["max_tokens"] = self.usual_max_tokens(listed, think) if max_tokens is None else max_tokens
-        if seed is not None:
-            given["seed"] = seed
+        given |= {name: value for name, value in (("seed", seed), ("passes", passes)) if value is not None}
         config = replace(self._sampling, **check_types(SamplingConfig, given))
         stops = [stop] if isinstance(stop, str) else list(stop)
         if not all(isinstance(each, str) and each for each in stops):
             raise HeadwiseError("A stop string must be a string, and not an empty one.")
+        if speculates:
+            require_autoregressive(self.stored.config, "check guesses")
         if draft is not None:
             self._check_draft(draft, prompt_lookup)
+        if (passes is not None or on_pass) and not self.stored.config.is_parallel:
+            raise HeadwiseError(f"Only a diffusion model makes passes, and {self.stored.name} is not one.")
 
         rows = self.encode(listed, think)  # all are checked before any work
         if searches and (beam or self._search.beam) > 1:
             return self._searched(rows, config.max_tokens, beam or self._search.beam, stops)
-        method = partial(Speculation, draft=draft.runner if draft else None) if speculates else Generation
+        method: Callable[..., Generation] = Generation
+        if speculates:
+            method = partial(Speculation, draft=draft.runner if draft else None)
+        elif self.stored.config.is_parallel:
+            shown = on_pass and (lambda block: on_pass(self._with_gaps(block)))
+            method = partial(Unmasking, mask=self.stored.tokens.mask, on_pass=shown)
         return self._sampled(rows, method, config, stops)
 
     def score(
@@ -179,6 +195,7 @@ class LanguageModel:
             raise HeadwiseError("Guesses come from a draft model or from looking ahead. Choose one.")
         if not isinstance(draft, LanguageModel):
             raise HeadwiseError('A draft is a loaded model: pass draft=headwise.load(MODEL, task="lm").')
+        require_autoregressive(draft.stored.config, "be a draft")
         # The output is right whatever is guessed, so a sample is enough to catch a draft that is no use.
         sample = [list(range(0, len(self.stored.vocabulary), 97))]
         own, other = self.stored.vocabulary, draft.stored.vocabulary
@@ -253,6 +270,11 @@ class LanguageModel:
                 yield Completion(
                     text, "stop" if stream.stopped else "end" if ended else "length", len(ids) + ended, index
                 )
+
+    def _with_gaps(self, block: list[int]) -> str:
+        runs = groupby(block, lambda token: token == self.stored.tokens.mask)
+        decode = self.stored.vocabulary.decode
+        return "".join(GAP * len([*run]) if hidden else decode([[*run]])[0] for hidden, run in runs)
 
     def _text_stream(self, before: Sequence[int], stops: list[str]) -> TextStream:
         return TextStream(self.stored.vocabulary, before, stops, by_word=self._has_encoder)

@@ -12,18 +12,28 @@ from headwise.engine.hardware import Runtime
 from headwise.engine.span import Context
 from headwise.model.transformer import Transformer
 from headwise.pretrained.stored import SpecialTokens, StoredModel
+from headwise.tasks.lm.diffusion import diffusion_loss
 from headwise.training.config import TrainingConfig
 
 VALIDATION_PASS_TOKENS = 2048
 
 
 def rows_loss(
-    model: Transformer, inputs: np.ndarray, gold: np.ndarray, tokens: SpecialTokens, smoothing: float
+    model: Transformer,
+    inputs: np.ndarray,
+    gold: np.ndarray,
+    tokens: SpecialTokens,
+    smoothing: float,
+    generator: torch.Generator | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The summed loss and negative log-likelihood of rows [B, T] from a token stream.
 
     A row is cut wherever a document starts. Each piece counts its positions from 0, and sees no other.
+    A diffusion model's blocks take no notice of documents, and it learns their borders from the end token.
     """
+    if model.config.is_parallel:
+        assert tokens.mask is not None
+        return diffusion_loss(model, gold, tokens.mask, smoothing, generator)
     opens = inputs == tokens.eos
     inputs = np.where(opens, (*tokens.start, tokens.eos)[0], inputs)
     opens[:, 0] = True
@@ -95,9 +105,10 @@ class TextValidator:
     def validate(self, weights: Mapping[str, Tensor]) -> dict[str, float]:
         model = Transformer(self.model.config, weights).to(self.runtime.device).eval()
         total, rows = 0.0, max(1, VALIDATION_PASS_TOKENS // self.length)
+        same_masks = torch.Generator().manual_seed(0)
         for first in range(0, len(self.starts), rows):
             inputs, gold = self.stream.take(self.starts[first : first + rows], self.length)
             with self.runtime.autocast():
-                total += float(rows_loss(model, inputs, gold, self.model.tokens, 0.0)[1])
+                total += float(rows_loss(model, inputs, gold, self.model.tokens, 0.0, same_masks)[1])
         loss = total / (len(self.starts) * self.length)
         return {"loss": loss, "bits_per_byte": loss * self.tokens_per_byte / math.log(2)}

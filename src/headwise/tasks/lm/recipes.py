@@ -44,6 +44,8 @@ def make_plan(
 ) -> tuple[ModelConfig, TrainingConfig]:
     """`parts` are a new model's, and leave it one stack. `predicted` is the share of tokens that teach."""
     require_fast(settings)
+    if settings.model.get("decoding") == "diffusion":
+        predicted = 0.5
     budget = _Budget(settings, text_bytes, runtime, ranks, parts, predicted)
     if base is not None:
         model = continued_shape(base, settings)

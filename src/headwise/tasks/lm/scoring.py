@@ -17,7 +17,9 @@ from headwise.decoding.runner import Runner
 from headwise.decoding.sampling import PREFILL_CHUNK, pad_left, prefill
 from headwise.decoding.stepper import PADDING
 from headwise.errors import HeadwiseError, damaged_weights
+from headwise.model.causality import require_autoregressive
 from headwise.pretrained.stored import StoredModel
+from headwise.tasks.lm.diffusion import estimate_bound
 
 USUAL_CONTEXT = 2048
 MAX_CHARACTERS = 20_000_000  # in one document, which is tokenised whole
@@ -36,6 +38,7 @@ class TextScores:
     context: int
     stride: int
     precision: str
+    is_bound: bool = False  # a diffusion model's figures estimate an upper bound
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,12 @@ def score_texts(
     progress: Callable[[float], object] | None = None,
 ) -> TextScores:
     """Each token is scored once. A document's first is predicted from the start or end-of-text token."""
-    most = model.config.max_positions
+    is_bound = model.config.is_parallel
+    most = model.config.max_positions - is_bound  # such a model is also fed a window's last token
     context = min(most, USUAL_CONTEXT) if context is None else context
     stride = max(context // 2, 1) if stride is None else stride
-    require_scoring(model, runner)
+    if not (is_bound and model.task == "lm"):
+        require_scoring(model, runner)
     if not 1 <= context <= most:
         raise HeadwiseError(f"The context must be from 1 to the model's {most:,} tokens, not {context:,}.")
     if not 1 <= stride <= context:
@@ -84,13 +89,37 @@ def score_texts(
         raise HeadwiseError("There is no text to score.")
 
     tokens = sum(window.scored for window in windows)
-    nats = -sum(each.log_prob for each in score_windows(runner, windows, progress))
+    if is_bound:
+        nats = _bound(model, runner, windows, progress)
+    else:
+        nats = -sum(each.log_prob for each in score_windows(runner, windows, progress))
     if not nats / tokens < 700:  # NaN, or past what has an exponential
         raise HeadwiseError(f"The loss of {model.name} is {nats / tokens:g}: its weights are damaged.")
     loss, bits = nats / tokens, nats / math.log(2) / size
     return TextScores(
-        loss, math.exp(loss), bits, documents, tokens, size, context, stride, runner.runtime.precision
+        loss,
+        math.exp(loss),
+        bits,
+        documents,
+        tokens,
+        size,
+        context,
+        stride,
+        runner.runtime.precision,
+        is_bound,
     )
+
+
+def _bound(
+    model: StoredModel, runner: Runner, windows: list[Window], progress: Callable[[float], object] | None
+) -> float:
+    assert model.tokens.mask is not None
+    nats, same_masks = 0.0, torch.Generator().manual_seed(0)
+    for done, window in enumerate(windows, 1):
+        nats += estimate_bound(runner, *window, model.tokens.mask, same_masks)
+        if progress is not None:
+            progress(done / len(windows))
+    return nats
 
 
 def score_continuations(
@@ -125,6 +154,7 @@ def score_continuations(
 def require_scoring(model: StoredModel, runner: Runner) -> None:
     if model.config.encoder_layers:
         raise HeadwiseError(f"{model.name} has an encoder, so it cannot score a text alone. Give it pairs.")
+    require_autoregressive(model.config, "give exact probabilities")
     rely_on(runner.model, "causality", "be given a perplexity")
 
 

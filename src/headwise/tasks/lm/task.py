@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from headwise.data.byte_vocabularies import END_ID, learn_vocabulary
 from headwise.data.conversations import Message
@@ -21,6 +22,7 @@ from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
 from headwise.model.config import ModelConfig
 from headwise.model.costs import training_flops
+from headwise.model.folder import read_config
 from headwise.pretrained.stored import SpecialTokens, StoredModel
 from headwise.schema import field_names
 from headwise.tasks.lm.chat_objective import ChatObjective, ChatValidator, validation_sample
@@ -75,10 +77,13 @@ class TextStreamTask(Task):
         vocabulary, tokens = self._learn_vocabulary(shape.vocab_size, config)
         if config.vocabulary == "subword":
             note_size(vocabulary, shape.vocab_size, say)
+        size = len(vocabulary)
+        if shape.is_parallel:  # the mask is an id that no text has
+            tokens, size = dataclasses.replace(tokens, mask=size, banned=(size,)), size + 1
         model = StoredModel(
             name=str(request.out),
             task=str(request.settings.task),
-            config=dataclasses.replace(shape, vocab_size=len(vocabulary)),
+            config=dataclasses.replace(shape, vocab_size=size),
             weights={},
             vocabulary=vocabulary,
             tokens=tokens,
@@ -161,6 +166,10 @@ class LanguageModelTask(TextStreamTask):
             model, open_streams(folder)["valid"], self._staged.report.valid_bytes, config, runtime
         )
 
+    def conclude(self, say: Say) -> dict[str, Any]:
+        shape, _ = read_config(self.request.out)
+        return {"is_bound": True} if shape.is_parallel else {}
+
     def tokens_per_target(self, record: Record) -> float:
         tokens = record["tokens"]
         return tokens.get("source", tokens["target"]) / tokens["target"]
@@ -169,7 +178,8 @@ class LanguageModelTask(TextStreamTask):
         tokens, read = record["tokens"], self.tokens_per_target(record)
         usual = read * tokens["target"] / tokens.get("rows", record["data"]["train"])
         length = min(record["training"]["max_length"], usual)
-        return read * training_flops(shape, 0, length) / length
+        copies = 2 if shape.is_parallel else 1  # of each block: one whole, and one with masks
+        return copies * read * training_flops(shape, 0, length) / length
 
     @staticmethod
     def heading(model: StoredModel) -> Heading:
@@ -182,8 +192,9 @@ class LanguageModelTask(TextStreamTask):
         rows = f"in rows of up to {record['training']['max_length']:,} that do not overlap"
         if "rows" in record["tokens"]:
             rows = "which in a conversation are the assistant's alone"
+        bound = "at most: " if result.get("is_bound") else ""
         return (
-            f"loss {result['valid_loss']:.3f}, perplexity {math.exp(result['valid_loss']):,.2f}, "
+            f"{bound}loss {result['valid_loss']:.3f}, perplexity {math.exp(result['valid_loss']):,.2f}, "
             f"{result['valid_bits_per_byte']:.3f} bits per byte (on {result['valid_tokens']:,} "
             f"{kind} tokens, {rows})"
         )

@@ -21,6 +21,8 @@ from headwise.translating.translator import Translator
 if TYPE_CHECKING:
     from headwise.translating.glossary.terms import Term
 
+NO_GUESSES = "This model's state cannot take guesses back, so its greedy search goes one token at a time."
+
 
 def open_translator(stored: StoredModel, runtime: Runtime) -> Translator:
     return Translator(EncoderDecoder(stored, runtime))
@@ -40,7 +42,8 @@ class EncoderDecoder(Backend):
         self.runner = Runner(stored.config, stored.weights, runtime)
         self.stored = replace(stored, weights={})  # the runner has them, perhaps in a smaller form
         self.routes = [(tuple(route.sources), tuple(route.targets)) for route in stored.languages.routes]
-        self.notices = tuple(filter(None, [*stored.notices, self.runner.runtime.notice]))
+        no_guesses = self.search.jacobi and not self.runner.backend.rewinds and NO_GUESSES
+        self.notices = tuple(filter(None, [*stored.notices, self.runner.runtime.notice, no_guesses or None]))
         self.default_beam, self.doubt_limit = self.search.beam, stored.doubt_limit
 
     def translate(self, texts: Sequence[str], options: Options) -> list[list[Candidate]]:

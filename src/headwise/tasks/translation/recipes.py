@@ -32,6 +32,9 @@ class Plan:
     training: TrainingConfig
     search: SearchConfig
 
+    def __post_init__(self) -> None:
+        self.search.require_fit(self.model)
+
 
 def make_plan(
     settings: Settings,
@@ -91,8 +94,7 @@ def _fast(settings: Settings, resources: Resources, teacher: StoredModel | None)
     model = shape | {"dropout": dropout, "embedding_dropout": on_embeddings}
     training = optimization(settings, width, steps, epochs, new=True)
     training |= {"batch_tokens": batch_tokens, "batch_by_length": False}
-    search: dict[str, Any] = {"max_length_ratio": 2.0, "max_length_extra": 10}
-    return model, training, search
+    return model, training, {"max_length_ratio": 2.0, "max_length_extra": 10}
 
 
 def _continued(settings: Settings, resources: Resources, base: StoredModel) -> Choices:

@@ -253,7 +253,9 @@ class TranslationTask(Task):
         before, after = tokens.around_source(marks)
         start, *forced = tokens.start + marks.forced
         size = max(model.config.vocab_size, model.config.source_vocab_size or 0)
-        return Frame(tuple(before), tuple(after), start, tuple(forced), tokens.eos, tokens.pad, size, tokens.mask)
+        return Frame(
+            tuple(before), tuple(after), start, tuple(forced), tokens.eos, tokens.pad, size, tokens.mask
+        )
 
     def token_flops(self, shape: ModelConfig, record: Record) -> float:
         source, target = (record["tokens"][side] / record["tokens"]["pairs"] for side in ("source", "target"))
