@@ -206,7 +206,8 @@ def test_the_live_demo_computes_what_the_library_does(site, page, demo_model, sc
     assert ids == tokenizer.encode(text).ids
 
     model = Transformer(replace(config, attention_scale=None if scale else 1.0), weights).eval()
-    stack = Stack(model.config, "causal" if mask else "bidirectional", config.decoder_layers, "multi-head")
+    as_encoder = replace(model.config, encoder_layers=config.decoder_layers, decoder_layers=0)
+    stack = Stack(model.config if mask else as_encoder, decodes=mask)
     stack.eval().load_state_dict(model.decoder.state_dict())
     context = Context()
     context.maps = {}

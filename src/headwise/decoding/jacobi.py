@@ -1,4 +1,4 @@
-"""Jacobi decoding (Santilli et al. 2023, arXiv 2305.10427): greedy search that may take several steps in a pass.
+"""Jacobi decoding (Santilli et al. 2023, arXiv 2305.10427): greedy search, several steps to a pass.
 
 Each pass feeds the next token and guesses at those after it. What the model predicts after each guess is
 the next pass's guess. Where a guess proves right, the step that follows it has been computed already.

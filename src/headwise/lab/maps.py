@@ -18,6 +18,7 @@ from headwise.decoding.runner import Runner
 from headwise.engine.hardware import Runtime
 from headwise.engine.span import Context
 from headwise.errors import HeadwiseError, damaged_weights, unknown_name
+from headwise.model.causality import require_autoregressive
 from headwise.model.config import ModelConfig
 from headwise.pretrained.directions import Languages
 from headwise.tasks.encoder.encoder import Encoder
@@ -96,6 +97,7 @@ def attention_maps(
         model = load(model, precision="fp32")
     facts = facts_of(model)
     config = facts.config
+    require_autoregressive(config, "have its attention mapped")
     if not (facts.reads_pictures or config.mel_bands):
         _check_text(text)
     if (target_lang or (source_lang and not config.mel_bands)) and not isinstance(model, Translator):

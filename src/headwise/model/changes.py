@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from headwise.engine.roles import parameter_roles
+from headwise.errors import HeadwiseError
 from headwise.model.config import ModelConfig
 from headwise.model.transformer import Transformer
 from headwise.model.weights import LazyWeights, check_fit, wanted_shapes

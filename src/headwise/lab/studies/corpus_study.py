@@ -26,6 +26,7 @@ from headwise.lab.studies.fitting import (
 from headwise.lab.studies.judging import Budget, Judge, ceiling, floor, require_seeds
 from headwise.lab.studies.statistics import Estimate, estimate, paired, untrained
 from headwise.lab.studies.study import PREPARED, Result, Results, Run, Study
+from headwise.model.causality import require_autoregressive
 from headwise.model.config import ModelConfig
 from headwise.model.costs import parameters_by_part
 from headwise.schema import field_names
@@ -217,7 +218,8 @@ class CorpusStudy(Study):
 def shape_from(settings: dict[str, Any], corpus: Corpus) -> ModelConfig:
     fields = {name: value for name, value in settings.items() if name not in _TRAINING_FIELDS}
     fields["vocab_size"] = corpus.vocab_size
-    return ModelConfig(**fields)
+    require_autoregressive(shape := ModelConfig(**fields), "be compared by its loss")
+    return shape
 
 
 def parameters(shape: ModelConfig) -> int:

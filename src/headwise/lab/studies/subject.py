@@ -16,7 +16,7 @@ from headwise.engine.hardware import Runtime
 from headwise.engine.span import Context
 from headwise.errors import HeadwiseError, damaged_weights
 from headwise.lab.studies.cases import Case, HeldOutCases
-from headwise.model.causality import require_causal_weights
+from headwise.model.causality import require_autoregressive, require_causal_weights
 from headwise.pretrained.opening import open_model
 from headwise.pretrained.stored import StoredModel
 
@@ -40,6 +40,7 @@ class Batch(NamedTuple):
 
 class Subject:
     def __init__(self, stored: StoredModel, halves: HeldOutCases, runtime: Runtime) -> None:
+        require_autoregressive(stored.config, "be studied head by head")
         self.stored, self.halves, self.runtime = stored, halves, runtime
         self.runner = runner_for(stored, runtime)
         self.model, self.classifies = self.runner.model, not stored.config.decoder_layers

@@ -1,4 +1,4 @@
-"""Mask-predict's loss (Ghazvininejad et al. 2019, arXiv 1904.09324): hidden tokens, and the target's length."""
+"""Mask-predict's loss (Ghazvininejad et al. 2019, arXiv 1904.09324): hidden tokens, and the length."""
 
 import torch
 import torch.nn.functional as F

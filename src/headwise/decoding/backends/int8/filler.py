@@ -7,7 +7,6 @@ import torch
 
 from headwise.decoding.backends.int8.stepper import PASS_ROWS, ReplayStepper
 from headwise.decoding.backends.int8.workspace import Workspace
-from headwise.decoding.stepper import PADDING
 
 
 class ReplayFiller(ReplayStepper):
