@@ -30,6 +30,7 @@ class TrainingConfig:
     max_length: int = 256  # tokens a side, or in a language model's row
     label_smoothing: float = 0.1
     mask_share: float = 0.0  # of an encoder's tokens, hidden from it
+    teacher_beam: int = 1  # with which a teacher translates the text
 
     optimizer: Literal["adam", "muon"] = "adam"
     learning_rate: float | None = None  # the peak; by default the paper's (d_model × warmup_steps)^-0.5
@@ -63,7 +64,7 @@ class TrainingConfig:
         require_positive(self, "steps", "minutes", "batch_tokens", "max_length", "micro_batch_tokens")
         require_positive(self, "learning_rate", "warmup_steps", "cooldown", "adam_eps")
         require_positive(self, "average_last", "average_spacing", "validate_every", "patience")
-        require_positive(self, "valid_examples", "valid_tokens", "lora_rank")
+        require_positive(self, "valid_examples", "valid_tokens", "lora_rank", "teacher_beam")
         require_not_negative(self, "seed", "weight_decay", "checkpoint_seconds")
         require_fraction(self, "label_smoothing", "mask_share", "adam_beta1", "adam_beta2", "muon_momentum")
         if self.seed >= 2**63:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from headwise.cli import options
-from headwise.cli.lab import heads, long_range, training
+from headwise.cli.lab import heads, long_range, parallel, training
 
 if TYPE_CHECKING:
     from headwise.lab.studies.findings import Findings
@@ -104,5 +104,6 @@ def _command(make_study: Callable[..., "Study"]) -> Callable[..., None]:
 
 
 COMMANDS = {
-    each.__name__: _command(each) for each in (*training.STUDIES, *long_range.STUDIES, *heads.STUDIES)
+    each.__name__: _command(each)
+    for each in (*training.STUDIES, *long_range.STUDIES, *heads.STUDIES, parallel.parallel)
 }

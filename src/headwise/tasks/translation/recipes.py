@@ -54,9 +54,18 @@ def make_plan(
         model, training, search = _fast(settings, resources, teacher)
     return Plan(
         ModelConfig(**(model if base else model | settings.model)),  # a base's have been fitted to it
-        TrainingConfig(**(training | settings.training)),
+        TrainingConfig(**(training | settings.training | {"teacher_beam": teacher_beam(settings)})),
         SearchConfig(**(search | settings.search)),
     )
+
+
+def teacher_beam(settings: Settings) -> int:
+    """Greedy targets are quick to make. A parallel decoder's are worth more, as it falls further short of them."""
+    return settings.training.get("teacher_beam", 4 if _is_parallel(settings) else 1)
+
+
+def _is_parallel(settings: Settings) -> bool:
+    return settings.model.get("decoding") == "mask-predict"
 
 
 def _paper(settings: Settings) -> Choices:
@@ -71,18 +80,17 @@ def _paper(settings: Settings) -> Choices:
 
 
 def _fast(settings: Settings, resources: Resources, teacher: StoredModel | None) -> Choices:
-    # A parallel decoder takes a teacher for its simpler targets, and not so as to be smaller.
-    is_parallel = settings.model.get("decoding") == "mask-predict"
     if settings.preset:
         shape = preset_shape(settings.preset)
     else:
-        larger = teacher.config if teacher and not is_parallel else None
+        # A parallel decoder takes a teacher for its simpler targets, and not so as to be smaller.
+        larger = teacher.config if teacher and not _is_parallel(settings) else None
         shape = deep_enough(resources.largest_shape(larger), settings.model)
     width = settings.model.get("d_model", shape["d_model"])
     shape = {"d_ff": 4 * width} | EXPORTABLE | shape
     batch_tokens, steps, epochs = resources.outlook(ModelConfig(**(shape | settings.model)))
 
-    if is_parallel:  # only the hidden half of each target teaches
+    if _is_parallel(settings):  # only the hidden half of each target teaches
         epochs /= 2
     # Text that is seen once cannot be overfitted, and the need for dropout grows with each doubling.
     dropout = min(max(0.07 * math.log2(epochs / 1.6), 0), 0.3)

@@ -29,7 +29,7 @@ from headwise.tasks.task import Heading, Record, Request, Say, Staged, Task, fin
 from headwise.tasks.translation import comparison, letters
 from headwise.tasks.translation.backend import open_translator
 from headwise.tasks.translation.objective import PairObjective, PairValidator, longest_target
-from headwise.tasks.translation.recipes import Plan, make_plan
+from headwise.tasks.translation.recipes import Plan, make_plan, teacher_beam
 from headwise.tasks.translation.teacher import Teacher, open_sources
 from headwise.training.config import TrainingConfig
 from headwise.training.run_folder import TEACHINGS
@@ -65,7 +65,11 @@ class TranslationTask(Task):
             str(request.runtime.device), "auto", request.runtime.threads, training=False
         )
         self._teacher = request.teacher and Teacher(
-            request.teacher, self._tags, self._inference, request.out / TEACHINGS
+            request.teacher,
+            self._tags,
+            teacher_beam(request.settings),
+            self._inference,
+            request.out / TEACHINGS,
         )
         self._languages = Languages((Route.fixed(*self._tags),))
         if request.base is not None and not self._may_change_direction(request.base.languages):

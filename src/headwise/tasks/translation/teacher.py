@@ -64,8 +64,10 @@ def _source_side(table: Part) -> Iterator[Record]:
 class Teacher:
     """Translates each sentence once, and keeps the results at `path` for a run that resumes."""
 
-    def __init__(self, model: StoredModel, languages: LanguagePair, runtime: Runtime, path: Path) -> None:
-        self.model, self.runtime, self.path = model, runtime, path
+    def __init__(
+        self, model: StoredModel, languages: LanguagePair, beam: int, runtime: Runtime, path: Path
+    ) -> None:
+        self.model, self.beam, self.runtime, self.path = model, beam, runtime, path
         self.languages = languages if model.languages.routes else (None, None)
 
     def translate(self, sources: Iterable[str], count: int, say: Say) -> None:
@@ -81,7 +83,9 @@ class Teacher:
                     say(f"{self.model.name} is translating the text. --minutes does not count this time.")
                     translator = open_translator(self.model, self.runtime)
                     start = last_line = monotonic()
-                results = translator.translate(new, source_lang=source_lang, target_lang=target_lang, beam=1)
+                results = translator.translate(
+                    new, source_lang=source_lang, target_lang=target_lang, beam=self.beam
+                )
                 texts = (result.text if FAULTS.isdisjoint(result.flags) else "" for result in results)
                 with saved:
                     rows = zip(map(self._key, new), texts, strict=True)

@@ -29,7 +29,7 @@ from headwise.training.run_folder import RunFolder
 STEPS = 2000
 _SHARED = {"vocab_size": 5000, "d_model": 128, "d_ff": 384, "heads": 4, "batch_tokens": 2048}
 _DEPTHS = {"encoder_layers": 3, "decoder_layers": 3}
-_DECIDED_HERE = "steps", "minutes", "decoding"
+_DECIDED_HERE = "steps", "minutes", "decoding", "teacher_beam"
 _SYNTHETIC_PAIRS = 20_000
 _TRAIN, _TEST = "train.jsonl", "test.json"
 
@@ -77,6 +77,8 @@ class Parallel(Study):
 
     def _settings_of(self, arm: str) -> dict[str, Any]:
         settings = _SHARED | _DEPTHS | {"valid_examples": 100} | self.settings
+        if arm != ORDINARY:
+            settings["teacher_beam"] = write_up.TEACHER.beam
         if arm == SHALLOW:
             layers = settings["encoder_layers"] + settings["decoder_layers"]
             return settings | {"encoder_layers": layers - 1, "decoder_layers": 1}
