@@ -112,7 +112,7 @@ def distil(bench: Bench) -> bool:
     sources = [source.strip() for source, _ in pairs]
     # `train` would do this by itself, but would delete the translations when it finished.
     teacher, start = (
-        Teacher(open_model(BASE), LANGUAGES, bench.runtime, bench.work / TEACHINGS),
+        Teacher(open_model(BASE), LANGUAGES, 1, bench.runtime, bench.work / TEACHINGS),
         time.monotonic(),
     )
     teacher.translate(sources, len(sources), lambda text: print(text, file=sys.stderr))

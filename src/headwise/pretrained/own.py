@@ -96,6 +96,8 @@ def _is_intact(path: Path, crc: object) -> bool:
 
 def _describe(document: dict[str, Any], config: ModelConfig) -> dict[str, Any]:
     task, tokens = document["task"], build(SpecialTokens, document["tokens"])
+    if config.is_parallel and tokens.mask is None:
+        raise HeadwiseError(f"its decoding is {config.decoding}, but it names no mask token.")
     described = {"task": task, "tokens": tokens} | {
         name: build(kind, document[name])
         for name, kind in (("chat", ChatTemplate), ("origin", Origin))

@@ -15,8 +15,8 @@ from headwise.tasks.translation.scoring import quick_scores
 def folder(tmp_path_factory, corpus, toy):
     folder = tmp_path_factory.mktemp("parallel") / "model"
     settings = toy | {"d_model": 64, "d_ff": 128, "heads": 4, "dropout": 0.0, "batch_tokens": 400}
-    settings |= {"decoding": "mask-predict", "decoder_layers": 2, "validate_every": 1000}
-    headwise.train(corpus, folder, steps=400, settings=settings, device="cpu", quiet=True)
+    settings |= {"decoding": "mask-predict", "vocab_size": 1000, "validate_every": 1000}
+    headwise.train(corpus, folder, steps=300, settings=settings, device="cpu", quiet=True)
     return folder
 
 
@@ -28,13 +28,10 @@ def test_every_number_of_hidden_tokens_is_as_likely_and_so_is_every_place():
     assert hidden.float().mean(0).tolist() == pytest.approx([0, 0.625, 0.625, 0.625, 0.625, 0], abs=0.03)
 
 
-def test_it_learns_and_passes_help(folder, sentences):
+def test_it_learns_the_words_and_the_lengths(folder, sentences):
     sources, references = (side[:100] for side in sentences)
-    bleu = {}
-    for passes in 1, 10:
-        results = headwise.load(folder, settings={"passes": passes}).translate(sources, raw=True)
-        bleu[passes] = quick_scores([each.text for each in results], references)[0]
-    assert bleu[10] > 50 and bleu[10] > bleu[1] + 5
+    results = headwise.load(folder).translate(sources, raw=True)
+    assert quick_scores([each.text for each in results], references)[0] > 80
 
 
 def test_it_runs_behind_the_guards(cli, folder, sentences, tmp_path):

@@ -149,8 +149,7 @@ class LanguageModel:
         if speculates:
             method = partial(Speculation, draft=draft.runner if draft else None)
         elif self.stored.config.is_parallel:
-            shown = on_pass and (lambda block: on_pass(self._with_gaps(block)))
-            method = partial(Unmasking, mask=self.stored.tokens.mask, on_pass=shown)
+            method = self._unmasking(on_pass)
         return self._sampled(rows, method, config, stops)
 
     def score(
@@ -271,10 +270,17 @@ class LanguageModel:
                     text, "stop" if stream.stopped else "end" if ended else "length", len(ids) + ended, index
                 )
 
-    def _with_gaps(self, block: list[int]) -> str:
-        runs = groupby(block, lambda token: token == self.stored.tokens.mask)
-        decode = self.stored.vocabulary.decode
-        return "".join(GAP * len([*run]) if hidden else decode([[*run]])[0] for hidden, run in runs)
+    def _unmasking(self, on_pass: Callable[[str], object] | None) -> Callable[..., Generation]:
+        mask, decode = self.stored.tokens.mask, self.stored.vocabulary.decode
+        assert mask is not None
+        if on_pass is None:
+            return partial(Unmasking, mask=mask)
+
+        def show(block: list[int]) -> None:
+            runs = [list(run) for _, run in groupby(block, mask.__eq__)]
+            on_pass("".join(GAP * len(run) if run[0] == mask else decode([run])[0] for run in runs))
+
+        return partial(Unmasking, mask=mask, on_pass=show)
 
     def _text_stream(self, before: Sequence[int], stops: list[str]) -> TextStream:
         return TextStream(self.stored.vocabulary, before, stops, by_word=self._has_encoder)

@@ -52,15 +52,16 @@ def make_plan(
         model, training, search = _paper(settings)
     else:
         model, training, search = _fast(settings, resources, teacher)
+    training["teacher_beam"] = teacher_beam(settings)
     return Plan(
         ModelConfig(**(model if base else model | settings.model)),  # a base's have been fitted to it
-        TrainingConfig(**(training | settings.training | {"teacher_beam": teacher_beam(settings)})),
+        TrainingConfig(**(training | settings.training)),
         SearchConfig(**(search | settings.search)),
     )
 
 
 def teacher_beam(settings: Settings) -> int:
-    """Greedy targets are quick to make. A parallel decoder's are worth more, as it falls further short of them."""
+    """Greedy targets are quick to make. A parallel student is meant to match its teacher's beam search."""
     return settings.training.get("teacher_beam", 4 if _is_parallel(settings) else 1)
 
 

@@ -46,11 +46,12 @@ WAYS = [
 
 
 def run(models: Path, pairs: list[list[str]], target_lang: str | None, runtime: Runtime) -> dict[str, Any]:
-    """The search alone is timed, in the precision that `translate` would choose, with the ways taking turns."""
+    """The search alone is timed, in the precision that `translate` would choose. The ways take turns."""
     runtime = choose_runtime(str(runtime.device), "auto", 1, training=False)
     backends = {arm: EncoderDecoder(open_model(models / arm), runtime) for arm in {way.arm for way in WAYS}}
     sources, references = map(list, zip(*pairs, strict=True))
-    entrants, found = {}, {}
+    entrants = {}
+    found: dict[Way, dict[str, Any]] = {}
     for way in WAYS:
         generator = backends[way.arm].generator(Options(beam=way.beam, raw=True))
         generator = replace(generator, config=replace(generator.config, passes=way.passes, jacobi=way.jacobi))

@@ -28,7 +28,7 @@ def findings(results: Results, scale: float, has_real_data: bool) -> Findings:
         f"{race['sentences']:,} unseen sentences in {race['precision']}, on one core or one GPU."
     )
     limits = [
-        "Each model is trained once. Intervals cover the luck of the test set and of the timing, not of the seed.",
+        "Each model is trained once. Intervals cover the luck of the test set and timing, not the seed.",
         "Parallel decoding needs idle arithmetic to gain anything. One core has little, and a GPU much.",
         "The students' budgets leave out their teacher's.",
     ]
