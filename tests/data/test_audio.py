@@ -96,7 +96,9 @@ def test_the_rate_may_change_part_way(write_sound, tmp_path):
     assert len(samples) == pytest.approx(32000, abs=3000)
 
 
-@pytest.mark.parametrize(("suffix", "codec"), [("wav", "pcm_s16le"), ("flac", "flac"), ("webm", "libopus")])
+@pytest.mark.parametrize(
+    ("suffix", "codec"), [("wav", "pcm_s16le"), ("flac", "flac"), ("webm", "libopus"), ("mp3", "libmp3lame")]
+)
 def test_a_file_that_is_cut_short_says_so(write_sound, babble, tmp_path, suffix, codec):
     content = write_sound(tmp_path / f"a.{suffix}", babble(8), codec=codec).read_bytes()
     samples, damage = read(content[: len(content) // 2])

@@ -60,8 +60,9 @@ class AudioFile:
         return container.duration / self._av.time_base if container.duration and is_alone else None
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        declared, is_exact = self.declared_seconds, self._container.format.name not in _LENGTH_IS_GUESSED
-        count = 0
+        kind, declared, count = self._container.format.name, self.declared_seconds, 0
+        # The optional header that gives an MP3 a start time also counts its frames.
+        is_exact = kind not in _LENGTH_IS_GUESSED or (kind == "mp3" and self._stream.start_time)
         with self._container:
             # A broadcast may change its rate or channels part-way, and a resampler takes only one kind.
             for _, frames in groupby(self._without_gaps(), _kind):

@@ -14,7 +14,8 @@ from headwise.tasks.speech.segment import Segment
 from headwise.tasks.speech.voice import is_monotonous, runs
 from headwise.tasks.speech.windows import MARGIN, Window
 
-NO_SPEECH, UNSURE = 0.6, -1.0  # OpenAI's limits for the chance of no speech, and for a mean log-probability
+NO_SPEECH = 0.6  # OpenAI's limit for the model's own chance that nobody speaks
+UNSURE = -0.6  # a mean log-probability. OpenAI's -1 lets most badly misheard speech pass.
 SURE = -0.5  # words must be likelier than this to stand, where there seems to be no speech
 OTHER_LANGUAGE = 0.9
 LOOP_TURNS, LOOP_TOKENS = 3, 20  # a loop has at least so many of each, which leaves room for "no, no, no"

@@ -53,7 +53,8 @@ def translated(segments: Sequence[Segment], pipeline: "Pipeline") -> list[Segmen
     ]
     for unit, outcome in zip(document.units, outcomes, strict=True):
         for index in range(unit.lines[0] // 3 - 1, unit.lines[-1] // 3):  # cue n's text is on line 3(n + 1)
-            notes = dict(zip(cues[index].flags, cues[index].notes, strict=True)) | outcome.flags
+            notes = dict(zip(cues[index].flags, cues[index].notes, strict=True))
+            notes |= {f"translation-{flag}": note for flag, note in outcome.flags.items()}
             cues[index] = replace(cues[index], flags=tuple(notes), notes=tuple(notes.values()))
     wordless = [segment for segment in segments if not segment.text]
     return sorted([*cues, *wordless], key=lambda segment: segment.start)
