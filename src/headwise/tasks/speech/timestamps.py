@@ -90,9 +90,13 @@ class TimedStepper:
             logits[:eos] = -np.inf
         if not end:
             logits[eos] = -np.inf
-        # The chance of a pause is spread over many timestamps, so together they compete with the best word.
-        if times and _log_sum_exp(logits[times.start : times.stop]) > logits[:first].max():
-            logits[:first] = -np.inf
+        if times:
+            # The chance of a pause is spread over many timestamps, so the likeliest stands for them all.
+            # Otherwise the beam would fill with the same words at slightly different times.
+            own = logits[times.start : times.stop]
+            likeliest, together = own.argmax(), _log_sum_exp(own)
+            own[:] = -np.inf
+            own[likeliest] = together
 
 
 def _log_sum_exp(logits: np.ndarray) -> float:
