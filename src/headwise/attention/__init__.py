@@ -8,6 +8,7 @@ from headwise.attention.mixer import Mixer, Site
 from headwise.attention.parts import Pattern, Positions, Tile, Weighting
 from headwise.attention.stores import Cell, Slots, State, Stores
 from headwise.attention.tape import Tape
+from headwise.attention.trained import Trained
 from headwise.engine import attend
 from headwise.engine.layers import Linear
 from headwise.engine.roles import Role
@@ -30,6 +31,7 @@ __all__ = [
     "Stores",
     "Tape",
     "Tile",
+    "Trained",
     "Weighting",
     "attend",
     "register",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from headwise.attention.mixer import Mixer, Site
 from headwise.attention.parts import Form, Pattern, Positions, Weighting
 from headwise.errors import HeadwiseError
-from headwise.registry import Entry, find, for_layer, lookup, parse, terms
+from headwise.registry import Entry, find, for_layer, is_composed, lookup, parse, terms
 
 DEFAULT_MIXER = "multi-head"  # for a layer that names only parts
 
@@ -67,6 +67,17 @@ def build_positions(site: Site, in_layer: bool = False) -> Positions:
     _require_form(find(parse(site.scheme)[0], "position"), site.form)
     scheme, options = lookup("position", site.scheme)
     return scheme(site, **options)
+
+
+def settings_of(name: str) -> dict[str, Any]:
+    """What a catalogue entry changes of a plain layer, under the names that a model's config uses."""
+    if is_composed(name):
+        return {"decoder_mixer": name}
+    kind = find(parse(name)[0], "mixer", "pattern", "weighting", "position", "recipe", "cache").kind
+    if kind == "recipe":
+        settings, options = lookup("recipe", name)
+        return settings(**options)
+    return {{"position": "positions", "cache": "cache"}.get(kind, "decoder_mixer"): name}
 
 
 def _read(text: str) -> Choice:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from headwise.attention.building import DEFAULT_MIXER, build_mixer, build_positions
+from headwise.attention.building import DEFAULT_MIXER, build_mixer, build_positions, settings_of
 from headwise.attention.mixer import Site
 from headwise.attention.parts import FORMS, Form, rely_on
 from headwise.attention.stores import State, Stores
@@ -15,7 +15,7 @@ from headwise.engine.layers import products_in, widened
 from headwise.engine.roles import deferred_initialization, initialize
 from headwise.engine.span import Context, Span, checked_mask
 from headwise.errors import HeadwiseError, unknown_name
-from headwise.registry import find, is_composed, layers, lookup, parse
+from headwise.registry import layers, lookup
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Layer(Halvable):
             "decoder_mixer": DEFAULT_MIXER,
             "cache": None,
             **given,
-            **_settings_of(name),
+            **settings_of(name),
         }
         heads, kv_heads, mixers = settings["heads"], settings["kv_heads"], settings["decoder_mixer"]
         if heads < 1 or (head_width is None and d_model % heads):
@@ -143,14 +143,3 @@ class Layer(Halvable):
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, {self.form}"
-
-
-def _settings_of(name: str) -> dict[str, Any]:
-    """What a catalogue entry changes of a plain layer, under the names that a model's config uses."""
-    if is_composed(name):
-        return {"decoder_mixer": name}
-    kind = find(parse(name)[0], "mixer", "pattern", "weighting", "position", "recipe", "cache").kind
-    if kind == "recipe":
-        settings, options = lookup("recipe", name)
-        return settings(**options)
-    return {{"position": "positions", "cache": "cache"}.get(kind, "decoder_mixer"): name}

@@ -21,6 +21,13 @@ from headwise.schema import check_types
 
 def changed_config(config: ModelConfig, settings: Mapping[str, Any], name: str) -> ModelConfig:
     """`name` is the model's, for messages."""
+    changed = reconfigured(config, settings)
+    check_fit(changed, wanted_shapes(config), f"The weights of {name} do not fit these settings")
+    return changed
+
+
+def reconfigured(config: ModelConfig, settings: Mapping[str, Any]) -> ModelConfig:
+    """With these settings, whether or not the weights fit them."""
     changes = check_types(ModelConfig, {key.removeprefix("model."): value for key, value in settings.items()})
     if changes.get("decoding", config.decoding) != config.decoding:
         raise HeadwiseError(
@@ -29,9 +36,7 @@ def changed_config(config: ModelConfig, settings: Mapping[str, Any], name: str) 
     if "positions" in changes:
         changes["positions"], context = _fitted_positions(config, changes["positions"])
         changes.setdefault("max_positions", context)
-    changed = replace(config, **changes)
-    check_fit(changed, wanted_shapes(config), f"The weights of {name} do not fit these settings")
-    return changed
+    return replace(config, **changes)
 
 
 def with_new_head(

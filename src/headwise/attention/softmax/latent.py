@@ -25,8 +25,10 @@ from headwise.attention.mixer import Site
 from headwise.attention.parts import FORMS, Form, Positions
 from headwise.attention.reference import Heads, joined
 from headwise.attention.softmax import SoftmaxMixer
+from headwise.attention.softmax.factoring import expansion, split_keys, steady_code
 from headwise.attention.softmax.views import View, attend_to_view, require_dot_products
 from headwise.attention.stores import State, Stores
+from headwise.attention.trained import Trained
 from headwise.engine.layers import Linear
 from headwise.engine.rms_norm import RMSNorm
 from headwise.engine.span import Span
@@ -158,6 +160,20 @@ class LatentAttention(SoftmaxMixer):
     def read_out(self, mixed: Tensor) -> Tensor:
         """From weighted sums of entries, or of their latents alone, to heads [B, T, H, d_v]."""
         return torch.einsum("bthc,hvc->bthv", mixed[..., : self.rank], self._up_matrices()[1])
+
+    def start_from(self, trained: Trained) -> None:
+        trained = trained.with_norms_folded()
+        split = split_keys(trained, self.rotary, self.rotary_width)
+        query = torch.cat([split.query, split.shared_query], 1) * (trained.scale / self.scale)
+        if isinstance(self.query_down, Linear):
+            trained.assign(self.query_down, steady_code(query, trained.moments, self.query.weight.shape[1]))
+            self.query.weight.copy_(expansion(trained, query, self._queries(trained.x)[0]))
+        else:
+            trained.assign(self.query, query)
+        costed = torch.cat([trained.key_costs @ split.key, trained.value_costs @ trained.value], 1)
+        trained.assign(self.down, steady_code(costed, trained.attended_moments, self.rank), split.shared_key)
+        latents = self.latent_norm(self.down(trained.x)[:, : self.rank])
+        self.up.weight.copy_(torch.cat([expansion(trained, part, latents) for part in (split.key, trained.value)]))
 
     def _queries(self, x: Tensor) -> tuple[Tensor, Tensor]:
         latent = self.query_norm(self.query_down(x))

@@ -10,7 +10,10 @@ from headwise.attention.mixer import Site
 from headwise.attention.parts import Positions
 from headwise.attention.reference import Heads
 from headwise.attention.softmax import SoftmaxMixer
+from headwise.attention.softmax.pooling import pool_heads
 from headwise.attention.stores import State
+from headwise.attention.trained import Trained
+from headwise.engine.layers import Linear
 from headwise.engine.rms_norm import RMSNorm
 from headwise.engine.span import Span
 
@@ -29,6 +32,8 @@ def head_norm(site: Site) -> nn.Module:
 class MultiHeadVariants(SoftmaxMixer):
     query_norm: nn.Module
     key_norm: nn.Module
+    query_key_value: Linear
+    output: Linear
 
     def project(self, x: Tensor) -> list[Tensor]:
         """The queries, and unless this is the cross form the keys and values."""
@@ -56,6 +61,15 @@ class MultiHeadVariants(SoftmaxMixer):
             state.extend(span, key, value)
         else:
             self.site.pattern.store(span, state, key, value)
+
+    def start_from(self, trained: Trained) -> None:
+        kv_heads = self.site.kv_heads or self.site.heads
+        if kv_heads == (trained.site.kv_heads or trained.site.heads):
+            return  # the old weights fit as they are
+        if trained.fits(getattr(self, "query_key_value", None), kv_heads):  # a subclass may have another
+            pooled = pool_heads(trained, self.site)
+            trained.assign(self.query_key_value, pooled.query, pooled.key, pooled.value)
+            self.output.weight.copy_(pooled.output.movedim(0, 1).flatten(1))
 
     def reference_heads(self, x: Tensor, memory: Tensor | None = None) -> Heads:
         query, key, value = self.project(x) + ([] if memory is None else self.project_memory(memory))

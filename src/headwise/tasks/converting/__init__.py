@@ -1,0 +1,1 @@
+"""Changing the attention of a trained language model. See docs/converting.md."""
