@@ -96,7 +96,7 @@ class Trained:
 
     @cached_property
     def value_costs(self) -> Tensor:
-        """[H, d_v, d_v]: times an error in a head's value, it is as long as the error in the layer's output."""
+        """[H, d_v, d_v]: scales an error in a head's value to the error that it makes in the output."""
         return _root(self.output.mT @ self.output)
 
     @cached_property

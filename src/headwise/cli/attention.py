@@ -9,8 +9,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from headwise.cli import options
+from headwise.cli.convert import convert
 
-HELP = "List, explain, check and write attention mechanisms."
+HELP = "List, explain, check and write attention mechanisms, and convert a model to one."
 
 
 def list_mechanisms(as_json: options.Json = False) -> None:
@@ -133,4 +134,10 @@ def new(file: Annotated[Path, Argument(metavar="FILE.py", help="A file that does
     )
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"list": list_mechanisms, "show": show, "check": check, "new": new}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "list": list_mechanisms,
+    "show": show,
+    "check": check,
+    "new": new,
+    "convert": convert,
+}

@@ -4,12 +4,13 @@ import dataclasses
 import json
 import re
 from pathlib import Path
+from pkgutil import resolve_name
 
 from headwise.files import write_text
 from headwise.model.costs import parameters_by_part
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.table import task_class
-from headwise.tasks.task import Record
+from headwise.tasks.task import Record, Task
 from headwise.training.reporting import CURVE, clock
 
 CARD = "README.md"
@@ -19,7 +20,7 @@ _QUERY = re.compile(r"\?[^?]*=.*")  # version 1.0.0 recorded a URL's signature a
 
 def record_rows(record: Record) -> dict[str, str]:
     """The training record in words, for the card and for `headwise info`."""
-    task, result = task_class(record["request"].get("task", "translation")), record.get("result")
+    task, result = _task_of(record), record.get("result")
     rows = {
         name: record[key] for key, name in (("from", "began as"), ("teacher", "teacher")) if record.get(key)
     }
@@ -49,7 +50,7 @@ def record_rows(record: Record) -> dict[str, str]:
 
 
 def write_card(folder: Path, record: Record, model: StoredModel) -> None:
-    task, base = task_class(model.task), record["from"]
+    task, base = _task_of(record), record["from"]
     heading, parameters = task.heading(model), sum(parameters_by_part(model.config).values())
     sections = {
         "model": dataclasses.asdict(model.config),
@@ -60,6 +61,8 @@ def write_card(folder: Path, record: Record, model: StoredModel) -> None:
     if record["result"].get("comparison", {}).get("kept") == "base":
         history = f"those of {_text(base)}, unchanged: the fine-tuning below did not improve on them.\n"
         history += "That model's licence and limits apply."
+    elif "to" in record["request"]:
+        history = f"converted from {_text(base)} with headwise. That model's licence and limits apply."
     elif base:
         history = f"trained further from {_text(base)} with headwise. That model's licence and limits apply."
     elif teacher := record.get("teacher"):
@@ -92,7 +95,7 @@ def write_card(folder: Path, record: Record, model: StoredModel) -> None:
         "",
         "## Settings",
         "",
-        "Saved as a file, these can be given to `headwise train --config`.",
+        task.settings_note,
         "",
         "```toml",
         *(f"{name} = {json.dumps(record['request'][name])}" for name in ("task", "recipe")),
@@ -102,6 +105,12 @@ def write_card(folder: Path, record: Record, model: StoredModel) -> None:
         if shown:
             lines += ["", f"[{section}]", *(f"{name} = {json.dumps(values[name])}" for name in shown)]
     write_text(folder / CARD, "\n".join([*lines, "```", ""]))
+
+
+def _task_of(record: Record) -> type[Task]:
+    if "to" in record["request"]:  # its model is a language model like any other, but its run is not
+        return resolve_name("headwise.tasks.converting.task:ConversionTask")
+    return task_class(record["request"].get("task", "translation"))
 
 
 def _text(value: str) -> str:

@@ -75,6 +75,7 @@ class Task(ABC):
     has_decoder: ClassVar[bool] = True
     also_starts_from: ClassVar[tuple[str, ...]] = ()  # other tasks, whose models --from may name
     unit: ClassVar[str] = "token"  # what it predicts
+    settings_note: ClassVar[str] = "Saved as a file, these can be given to `headwise train --config`."
 
     def __init__(self, request: Request) -> None:
         """Refuse what can be refused before the data is read."""
@@ -107,6 +108,10 @@ class Task(ABC):
     ) -> tuple[Mapping[str, Tensor], bool]:
         """What `model` takes from --from, and whether that already does the task or has a new head."""
         return base.weights, True
+
+    def trains(self, name: str) -> bool:
+        """Whether the parameter of this name learns."""
+        return True
 
     def new_rows(self, base: StoredModel, model: StoredModel) -> Mapping[str, Collection[int]]:
         """By tensor, the rows of tokens that `model` has and `base` lacks. LoRA does not freeze these."""

@@ -2,13 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from headwise.data.labelled import refuse_labels
-from headwise.engine.hardware import choose_runtime, keep_freed_memory, repeatable_cuda
+from headwise.engine.hardware import Runtime, choose_runtime, keep_freed_memory, repeatable_cuda
 from headwise.errors import HeadwiseError
 from headwise.model.causality import require_causal
 from headwise.model.config import ModelConfig
@@ -74,7 +75,7 @@ def train(
     given = {name: value for name, value in flags.items() if value is not None}
     asked = gather(None if config is None else Path(config), settings or {}, given)
     runtime = choose_runtime(device, precision, threads, training=True)
-    base, teaching = _open("--from", from_model, Path(out)), _open("--teacher", teacher, Path(out))
+    base, teaching = open_apart("--from", from_model, Path(out)), open_apart("--teacher", teacher, Path(out))
     if (
         asked.task is None
         and not (source_lang or target_lang)
@@ -84,14 +85,12 @@ def train(
             refuse_labels(first, encoding, base.task if base else DEFAULT_TASK)
     kind, asked = _choose_task(asked, base)
 
-    folder = RunFolder(Path(out))
-    with ExitStack() as stack:
-        ranks = stack.enter_context(Ranks(runtime.device))
+    def make_task(ranks: int) -> Task:
         request = Request(
             data=_paths(data),
             valid=_paths(valid or ()),
             general=_paths(general or ()),
-            out=folder.path,
+            out=Path(out),
             encoding=encoding,
             source_lang=source_lang,
             target_lang=target_lang,
@@ -99,28 +98,44 @@ def train(
             base=base,
             teacher=teaching,
             runtime=runtime,
-            ranks=ranks.count,
+            ranks=ranks,
         )
         _check_companions(request)
-        training_task = kind(request)
-        stack.callback(folder.release)
-        reporter = stack.enter_context(closing(Reporter(folder.path, quiet or not ranks.leads, kind.unit)))
-        ranks.lead(folder.claim)
-        if runtime.device.type == "cuda" and asked.training.get("steps"):
-            stack.enter_context(repeatable_cuda())
-        _train(training_task, folder, ranks, reporter)
-        ranks.lead(folder.tidy)
+        return kind(request)
+
+    if (record := run_task(make_task, runtime, quiet)) and not quiet:
+        _print_rows(kind.conclusions(record))
     device = "cpu" if asked.training.get("sharded") else device  # it may not fit on one GPU
     return load(
-        folder.path, device=device, precision="fp32" if precision == "fp32" else "auto", threads=threads
+        Path(out), device=device, precision="fp32" if precision == "fp32" else "auto", threads=threads
     )
+
+
+def run_task(make_task: Callable[[int], Task], runtime: Runtime, quiet: bool) -> Record | None:
+    """Begin, resume or find finished a run of the task that is made for so many ranks.
+
+    Only the leader is given its record.
+    """
+    with ExitStack() as stack:
+        ranks = stack.enter_context(Ranks(runtime.device))
+        task = make_task(ranks.count)
+        folder = RunFolder(task.request.out)
+        stack.callback(folder.release)
+        reporter = stack.enter_context(closing(Reporter(folder.path, quiet or not ranks.leads, task.unit)))
+        ranks.lead(folder.claim)
+        if runtime.device.type == "cuda" and task.request.settings.training.get("steps"):
+            stack.enter_context(repeatable_cuda())
+        record = _train(task, folder, ranks, reporter)
+        ranks.lead(folder.tidy)
+        return record if ranks.leads else None
 
 
 def _paths(paths: PathLike | Sequence[PathLike]) -> list[str]:
     return [os.fspath(paths)] if isinstance(paths, str | os.PathLike) else [os.fspath(path) for path in paths]
 
 
-def _open(flag: str, model: PathLike | None, out: Path) -> StoredModel | None:
+def open_apart(flag: str, model: PathLike | None, out: Path) -> StoredModel | None:
+    """A model that a run reads, and that must not be the one that it writes."""
     if model is None:
         return None
     if Path(model).is_dir() and Path(model).resolve() == out.resolve():
@@ -166,13 +181,12 @@ def _check_companions(request: Request) -> None:
         )
 
 
-def _train(task: Task, folder: RunFolder, ranks: Ranks, reporter: Reporter) -> None:
+def _train(task: Task, folder: RunFolder, ranks: Ranks, reporter: Reporter) -> Record:
     asked, base, runtime = task.request.settings, task.request.base, task.request.runtime
     record = ranks.lead(lambda: prepare(task, folder, reporter.say))
     if "result" in record:
         reporter.say(f"{folder.path} already holds the finished model from this command.")
-        _say_rows(task.conclusions(record), reporter)
-        return
+        return record
     if ranks.sum(not folder.tokens.is_dir())[0]:
         raise HeadwiseError(
             f"Not every machine can see {folder.path}. Put --out on a file system that they share."
@@ -191,6 +205,9 @@ def _train(task: Task, folder: RunFolder, ranks: Ranks, reporter: Reporter) -> N
         weights, already_able = task.starting_weights(base, stored, config.seed)
         # Copies, since a published file may be mapped into memory.
         model = Transformer(stored.config, {name: weights[name].clone().contiguous() for name in weights})
+    for name, parameter in model.named_parameters():
+        if not task.trains(name):
+            parameter.requires_grad_(False)
     require_causal(model, config.max_length, runtime.device)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     hardware = f"{ranks.count} × {runtime}" if ranks.count > 1 else str(runtime)
@@ -218,12 +235,12 @@ def _train(task: Task, folder: RunFolder, ranks: Ranks, reporter: Reporter) -> N
         f"Trained for {progress.step:,} steps in {clock(progress.seconds)}, "
         f"at {result['tokens_per_second']:,.0f} {task.unit}s/s. The model is in {folder.path}."
     )
-    _say_rows(task.conclusions(record), reporter)
+    return record
 
 
-def _say_rows(rows: Mapping[str, str], reporter: Reporter) -> None:
+def _print_rows(rows: Mapping[str, str]) -> None:
     for name, words in rows.items():
-        reporter.say(f"  {name:{max(map(len, rows))}}  {words}")
+        print(f"  {name:{max(map(len, rows))}}  {words}", file=sys.stderr)
 
 
 def _describe(shape: ModelConfig) -> str:

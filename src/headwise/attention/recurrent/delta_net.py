@@ -20,6 +20,7 @@ from headwise.attention.recurrent import RecurrentMixer, checked_chunk, require_
 from headwise.attention.recurrent.chunked import outer, recur, unrolled
 from headwise.attention.recurrent.layers import ShortConv, unit
 from headwise.attention.stores import State
+from headwise.attention.trained import Trained
 from headwise.engine.layers import Linear
 from headwise.engine.rms_norm import RMSNorm
 from headwise.engine.span import Span
@@ -81,6 +82,10 @@ class DeltaMixer(RecurrentMixer):
         if self.expand > 1:
             query, key = (part.repeat_interleave(self.expand, -2) for part in (query, key))
         return query * self.d_k**-0.5, key, value.unflatten(-1, (-1, self.d_v))
+
+    def start_from(self, trained: Trained) -> None:
+        """The convolution passes each token on as it is."""
+        self.convolution.weight.zero_()[-1] = 1
 
     def reference_heads(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.split(self.convolution.reference(self.query_key_value(x)))

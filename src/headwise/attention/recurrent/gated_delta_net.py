@@ -16,9 +16,12 @@ from headwise.attention.mixer import Site
 from headwise.attention.recurrent.chunked import outer, unrolled
 from headwise.attention.recurrent.delta_net import DeltaMixer
 from headwise.attention.recurrent.layers import Decay, GatedNorm, StepSize
+from headwise.attention.trained import Trained
 from headwise.engine.exact import ExactLinear
 from headwise.engine.layers import Linear
 from headwise.registry import Card, register
+
+OPEN_GATE = 1.28  # whose SiLU is 1
 
 CARD = Card(
     date="2024-12-09",
@@ -58,6 +61,16 @@ class GatedDeltaNet(DeltaMixer):
 
     def finish(self, heads: Tensor, x: Tensor) -> Tensor:
         return self.norm(heads, self.gate(x))
+
+    def start_from(self, trained: Trained) -> None:
+        """With its gate open, each head forgets over the distance at which the old one used to look."""
+        super().start_from(trained)
+        self.gate.weight.copy_(OPEN_GATE * trained.constant)
+        spans = torch.arange(1, trained.distances.shape[1] + 1, device=trained.distances.device)
+        reach = (trained.distances @ spans.log()).exp().repeat_interleave(self.heads // self.site.heads)
+        self.step_strength.weight.zero_()
+        self.decay.log_rate.zero_()
+        self.step_size.bias.copy_((1 / reach).expm1().log())
 
     def reference(self, x: Tensor) -> Tensor:
         (query, key, value), (decay, beta, _) = self.reference_heads(x), self.gates(x)

@@ -20,6 +20,7 @@ from headwise.attention.parts import Form
 from headwise.attention.reference import Heads, joined
 from headwise.attention.softmax.multi_head import MultiHeadAttention, split_heads
 from headwise.attention.stores import State, Stores
+from headwise.attention.trained import Trained
 from headwise.engine.layers import Linear
 from headwise.engine.span import Span
 from headwise.errors import HeadwiseError
@@ -74,6 +75,12 @@ class CrossLayerAttention(MultiHeadAttention):
         query = self.query_norm(*split_heads(self.query, x, self.site.d_k))
         query, _ = self.site.positions.rotate(query, query, span)  # the keys are stored turned
         return self.output(self.finish(self.attend(query, span, shared[self.owner]), x, span))
+
+    def start_from(self, trained: Trained) -> None:
+        if self.owns:
+            super().start_from(trained)
+        else:
+            trained.assign(self.query, trained.query)
 
     def reference(self, x: Tensor, memory: Tensor | None = None, shared: Any = None) -> Tensor:
         if self.owns:

@@ -1,4 +1,4 @@
-"""Latent attention's start from multi-head attention, after MHA2MLA (Ji et al. 2025) and TransMLA (Meng et al.).
+"""Latent attention's start from multi-head attention, after MHA2MLA and TransMLA (Ji; Meng et al. 2025).
 
 The shared key takes, for each rate of turning, what the heads' keys have most in common. The rest of the keys
 is no longer turned, and is factored together with the values into the latent.
@@ -63,7 +63,7 @@ def _split_turned(trained: Trained, old: Rotary, new: Rotary, width: int) -> Spl
 
 
 def steady_code(costed: Tensor, moments: Tensor, rank: int) -> Tensor:
-    """The projection [rank, D + 1] to a latent from whose norm those in `costed` [H, n, D + 1] are rebuilt."""
+    """The projection [rank, D + 1] to a latent that, once normed, best serves `costed` [H, n, D + 1]."""
     code = principal_code(costed.flatten(0, 1), centred(moments), rank - 1)
     code[:, -1] -= code @ moments[-1]
     # The norm would lose each latent's length, so that is set by one more dimension, large and steady.

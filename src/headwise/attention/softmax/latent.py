@@ -173,7 +173,9 @@ class LatentAttention(SoftmaxMixer):
         costed = torch.cat([trained.key_costs @ split.key, trained.value_costs @ trained.value], 1)
         trained.assign(self.down, steady_code(costed, trained.attended_moments, self.rank), split.shared_key)
         latents = self.latent_norm(self.down(trained.x)[:, : self.rank])
-        self.up.weight.copy_(torch.cat([expansion(trained, part, latents) for part in (split.key, trained.value)]))
+        self.up.weight.copy_(
+            torch.cat([expansion(trained, part, latents) for part in (split.key, trained.value)])
+        )
 
     def _queries(self, x: Tensor) -> tuple[Tensor, Tensor]:
         latent = self.query_norm(self.query_down(x))

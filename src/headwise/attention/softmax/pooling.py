@@ -1,8 +1,8 @@
 """Multi-head attention's start from a layer with more heads of keys and values.
 
 Averaging a group's heads (Ainslie et al. 2023) mixes dimensions that mean different things in each. Here a
-group keeps the key and the value from which its members' are best rebuilt, and each member's way of rebuilding
-its own moves into its query and its share of the output projection. Heads that lose least share a group.
+group keeps the key and the value from which its members' are best rebuilt, and each member's rebuilding
+moves into its query and its share of the output projection. Heads that lose least share a group.
 """
 
 from itertools import combinations

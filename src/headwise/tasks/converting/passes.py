@@ -39,3 +39,9 @@ def watching(
         for mixer in (mixers_of(model)[layer] for layer in layers):
             hooks[mixer] = stack.enter_context(mixer.register_forward_hook(once))
         yield
+
+
+def relative_error(found: Tensor, wanted: Tensor) -> Tensor:
+    """The share of the variance of `wanted` [B, T, D] that is missed: 0 for a copy, and 1 for its mean."""
+    variance = wanted.float().var((0, 1), correction=0).mean()
+    return (found.float() - wanted.float()).square().mean() / variance.clamp(min=1e-12)

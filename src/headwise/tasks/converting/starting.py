@@ -1,6 +1,6 @@
 """The weights that a converted model starts from, fitted one layer at a time to what the original does."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +14,7 @@ from headwise.engine.roles import parameter_roles
 from headwise.engine.span import Context
 from headwise.model.config import ModelConfig
 from headwise.model.transformer import Transformer
-from headwise.tasks.converting.passes import mixers_of, read_rows, span_of, watching
+from headwise.tasks.converting.passes import mixers_of, read_rows, relative_error, span_of, watching
 
 REFIT_DAMPINGS = 1e-4, 1e-2, 0.1, 1.0
 
@@ -34,28 +34,32 @@ def with_new_layers(
     torch.manual_seed(seed)
     for name, parameter, role in parameter_roles(model):
         if name not in kept and role.start is not None:
-            role.start(parameter)
+            (torch.nn.init.zeros_ if role.ends_branch else role.start)(parameter)
     model.load_state_dict(kept, strict=False, assign=True)
     return model
 
 
 def fit_layers(
-    model: Transformer, original: Transformer, layers: Collection[int], rows: Tensor, done: Callable[[int], object]
-) -> None:
-    """Each new layer starts from the one that it replaces, while the original reads `rows` [B, T]."""
-    mixers, context = mixers_of(model.eval()), Context()
+    model: Transformer, original: Transformer, layers: Collection[int], rows: Tensor, inherits: bool
+) -> list[float]:
+    """Fit each new layer to the one that it replaces, as the original reads `rows`. Gives their errors.
+
+    Unless it `inherits` the old weights, only its output projection is fitted.
+    """
+    mixers, context, errors = mixers_of(model.eval()), Context(), []
 
     @torch.no_grad()
     def fit(old: Mixer, x: Tensor, y: Tensor) -> None:
         new = mixers[old.site.layer]
-        _take_what_fits(new, old)
-        if type(old) is MultiHeadAttention and old.site.heads == new.site.heads:
-            _start_from(new, Trained.observe(old, x))
-        _refit_output(new, x, y, context)
-        done(old.site.layer)
+        if inherits:
+            _take_what_fits(new, old)
+            if type(old) is MultiHeadAttention and old.site.heads == new.site.heads:
+                _start_from(new, Trained.observe(old, x))
+        errors.append(float(relative_error(_refit_output(new, x, y, context), y[:1])))
 
     with watching(original, layers, fit):
         read_rows(original, rows)
+    return errors
 
 
 def _take_what_fits(new: Mixer, old: Mixer) -> None:
@@ -74,10 +78,10 @@ def _start_from(new: Mixer, trained: Trained) -> None:
             start_from(trained)
 
 
-def _refit_output(new: Mixer, x: Tensor, wanted: Tensor, context: Context) -> None:
+def _refit_output(new: Mixer, x: Tensor, wanted: Tensor, context: Context) -> Tensor:
     """Whatever its heads now give, least squares finds the last projection that makes the most of them.
 
-    The change is kept only if it helps on a row that it was not fitted to.
+    The first row is left out, to choose how far to trust the fit. Gives the new output for that row.
     """
     last = [each for each in new.modules() if isinstance(each, Linear) and each.roles["weight"].ends_branch]
     calls: list[tuple[Tensor, Tensor]] = []
@@ -86,7 +90,7 @@ def _refit_output(new: Mixer, x: Tensor, wanted: Tensor, context: Context) -> No
     for hook in hooks:
         hook.remove()
     if len(last) != 1 or len(calls) != 1 or calls[0][1] is not found:
-        return
+        return found[:1]
     with without_autocast(x.device):
         (output,), errors = last, wanted.float() - found.float()
         heads = F.pad(calls[0][0].float(), (0, 1), value=float(output.bias is not None))
@@ -97,3 +101,4 @@ def _refit_output(new: Mixer, x: Tensor, wanted: Tensor, context: Context) -> No
         output.weight += change[:-1].T
         if output.bias is not None:
             output.bias += change[-1]
+        return found[:1] + heads[:1] @ change
