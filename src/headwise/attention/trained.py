@@ -14,6 +14,7 @@ from headwise.engine.layers import Linear
 from headwise.engine.span import Context, Span
 
 DAMPING = 1e-6  # of a matrix's mean diagonal, added so that it can be inverted
+MAPPED_TOKENS = 512  # of each row, among which attention is recorded
 
 
 @dataclass(frozen=True)
@@ -36,28 +37,18 @@ class Trained:
     @classmethod
     def observe(cls, layer: Any, x: Tensor) -> "Trained":
         """From a `MultiHeadAttention`, and its input [B, T, D] for some whole rows of text."""
-        site, pos = layer.site, torch.arange(x.shape[1], device=x.device)
-        back = (pos[:, None] - pos).clamp(min=0).flatten()
-        attended, distances = [], x.new_zeros(site.heads, len(pos))
-        for row in x.split(1):
-            context = Context()
-            context.maps = {}
-            layer(row, Span(pos[None], context=context), layer.new_state(Stores()))
-            weights = context.maps[site.place][0, site.kept]
-            attended.append(weights.mean((0, 1)) / len(x))
-            distances.index_add_(1, back, weights.flatten(1))
+        site = layer.site
         query, key, value = (
             part.unflatten(0, (-1, width)).repeat_interleave(site.heads * width // len(part), 0)
             for part, width in zip(
-                affine(layer.query_key_value).split(layer.query_key_value.outputs),
+                _affine(layer.query_key_value).split(layer.query_key_value.outputs),
                 (site.d_k, site.d_k, site.d_v),
                 strict=True,
             )
         )
         output = layer.output.weight.unflatten(1, (site.heads, -1)).movedim(1, 0)
         inputs = F.pad(x.flatten(0, 1), (0, 1), value=1.0)
-        distances /= len(inputs)
-        return cls(layer, query, key, value, output, inputs, torch.cat(attended), distances)
+        return cls(layer, query, key, value, output, inputs, *_attention_paid(layer, x))
 
     @property
     def site(self) -> Site:
@@ -128,7 +119,22 @@ class Trained:
             layer.bias.copy_(bias)
 
 
-def affine(layer: Linear) -> Tensor:
+def _attention_paid(layer: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Its shares by token, and by head and distance."""
+    site, pos = layer.site, torch.arange(min(x.shape[1], MAPPED_TOKENS), device=x.device)
+    back = (pos[:, None] - pos).clamp(min=0).flatten()
+    attended, distances = x.new_zeros(x.shape[:2]), x.new_zeros(site.heads, len(pos))
+    for row, received in zip(x[:, None, : len(pos)], attended, strict=True):
+        context = Context()
+        context.maps = {}
+        layer(row, Span(pos[None], context=context), layer.new_state(Stores()))
+        weights = context.maps[site.place][0, site.kept]
+        received[: len(pos)] = weights.mean((0, 1))
+        distances.index_add_(1, back, weights.flatten(1))
+    return attended.flatten() / len(x), distances / (len(x) * len(pos))
+
+
+def _affine(layer: Linear) -> Tensor:
     """The weight, with the bias as one more column."""
     bias = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
     return torch.cat([layer.weight, bias[:, None]], 1)

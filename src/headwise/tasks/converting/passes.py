@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from headwise.attention import Mixer, Span
 from headwise.engine.span import Context
@@ -29,7 +30,7 @@ def watching(
     model: Transformer, layers: Collection[int], watch: Callable[[Mixer, Tensor, Tensor], None]
 ) -> Iterator[None]:
     """On the next pass, `watch` is given the mixer of each of these layers, its input and its output."""
-    hooks = {}
+    hooks: dict[Mixer, RemovableHandle] = {}
 
     def once(mixer: Mixer, arguments: tuple[Tensor, ...], output: Tensor) -> None:
         hooks[mixer].remove()  # so that `watch` may call it

@@ -53,7 +53,8 @@ def training_plan(
         "adam_eps": 1e-12,
     }
     updates = _expected_updates(TrainingConfig(**plan | given), shape, runtime, ranks)
-    return TrainingConfig(**plan | {"warmup_steps": math.ceil(min(updates / 20, 50))} | given)
+    plan["warmup_steps"] = math.ceil(min(updates / 20, 50))
+    return TrainingConfig(**plan | given)
 
 
 def matching_steps(config: TrainingConfig, shape: ModelConfig, runtime: Runtime, ranks: int) -> int:

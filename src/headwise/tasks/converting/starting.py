@@ -98,7 +98,7 @@ def _refit_output(new: Mixer, x: Tensor, wanted: Tensor, context: Context) -> Te
         gram, met = seen.T @ seen, seen.T @ errors[1:].flatten(0, 1)
         changes = [torch.linalg.solve(damped(gram, damping), met) for damping in REFIT_DAMPINGS]
         change = min([torch.zeros_like(met), *changes], key=lambda each: (errors[0] - heads[0] @ each).norm())
-        output.weight += change[:-1].T
+        output.weight.add_(change[:-1].T)
         if output.bias is not None:
-            output.bias += change[-1]
+            output.bias.add_(change[-1])
         return found[:1] + heads[:1] @ change

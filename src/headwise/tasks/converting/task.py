@@ -15,7 +15,7 @@ from torch import Tensor
 from headwise.addresses import conceal
 from headwise.data.monolingual import list_files
 from headwise.data.token_stream import open_streams
-from headwise.engine.hardware import Runtime
+from headwise.engine.hardware import Runtime, keep_freed_memory
 from headwise.errors import HeadwiseError
 from headwise.files import read_json, write_json
 from headwise.model.config import ModelConfig
@@ -32,7 +32,7 @@ from headwise.tasks.task import Record, Request, Say, Staged
 from headwise.training.config import TrainingConfig
 from headwise.training.run_folder import RunFolder
 
-FITTING_TOKENS, LONGEST_FITTING_ROW = 12288, 1024  # a whole map of attention is made for each row
+FITTING_TOKENS, LONGEST_FITTING_ROW = 8192, 1024
 START, STAGES = "start.safetensors", "stages.json"  # kept with the tokens until the run ends
 
 
@@ -96,6 +96,7 @@ class ConversionTask(LanguageModelTask):
         model = with_new_layers(self._shape, original.weights, self._layers, seed)
         model.to(runtime.device).requires_grad_(False)
         inherits = not self._conversion.random_start
+        keep_freed_memory()
         with runtime.autocast():
             errors = fit_layers(model, original.model, self._layers, original.opened(rows), inherits)
         return Start(
