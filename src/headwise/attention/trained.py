@@ -94,7 +94,7 @@ class Trained:
     def key_costs(self) -> Tensor:
         """[H, d_k, d_k]: the same for a key. Its error moves a score, which moves weight between values."""
         values = self.value_costs @ self.value
-        spread = (values @ centred(self.attended_moments) * values).sum((1, 2)).sqrt()
+        spread = (values @ centred(self.attended_moments) * values).sum((1, 2)).abs().sqrt()
         return _root(self.query @ self.moments @ self.query.mT) * (self.scale * spread)[:, None, None]
 
     @cached_property

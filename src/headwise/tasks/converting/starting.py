@@ -12,6 +12,7 @@ from headwise.attention.trained import damped
 from headwise.engine.exact import without_autocast
 from headwise.engine.roles import parameter_roles
 from headwise.engine.span import Context
+from headwise.errors import HeadwiseError, damaged_weights
 from headwise.model.config import ModelConfig
 from headwise.model.transformer import Transformer
 from headwise.tasks.converting.passes import mixers_of, read_rows, relative_error, span_of, watching
@@ -50,6 +51,8 @@ def fit_layers(
 
     @torch.no_grad()
     def fit(old: Mixer, x: Tensor, y: Tensor) -> None:
+        if not y.isfinite().all():
+            raise damaged_weights()
         new = mixers[old.site.layer]
         if inherits:
             _take_what_fits(new, old)
@@ -89,6 +92,11 @@ def _refit_output(new: Mixer, x: Tensor, wanted: Tensor, context: Context) -> Te
     found = new(x, span_of(x, context), new.new_state(Stores()))
     for hook in hooks:
         hook.remove()
+    if not found.isfinite().all():
+        raise HeadwiseError(
+            f"The new attention of layer {new.site.layer} gives NaN or infinity from the old weights. "
+            "Try --precision fp32, or --random-start."
+        )
     if len(last) != 1 or len(calls) != 1 or calls[0][1] is not found:
         return found[:1]
     with without_autocast(x.device):

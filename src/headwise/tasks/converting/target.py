@@ -14,7 +14,7 @@ from headwise.registry import for_layer
 from headwise.tasks.shapes import require_trainable
 
 _OF_EVERY_LAYER = "kv_heads", "positions", "qk_norm", "attention_bias", "attention_scale"
-_CHANGEABLE = (*_OF_EVERY_LAYER, "decoder_mixer", "max_positions", "cache")
+_CHANGEABLE = (*_OF_EVERY_LAYER, "decoder_mixer", "cache")
 
 
 def without_dropout(config: ModelConfig) -> ModelConfig:
