@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from headwise.decoding.stepper import Stepper
 from headwise.errors import damaged_weights
 
 LATEST_OPENING = 50  # the first timestamp is within a second, as it was in training
+BLOCK = 128  # tokens whose best is found at once
 
 
 class Grammar(NamedTuple):
@@ -53,18 +52,17 @@ class TimedStepper:
         self.log_probs: dict[tuple[int, tuple[int, ...]], tuple[float, ...]] = {}  # by window and tokens
         self.advance, self.rewind = inner.advance, inner.rewind
 
-    @torch.inference_mode()
     def best(self, tokens: np.ndarray, k: int, banned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._has_begun:
             self._rows = list(map(self._extended, self._rows, tokens[:, 0].tolist()))
         self._has_begun = True
-        logits = self._inner.advance(tokens).float().cpu()
-        logits.numpy()[:, banned] = -np.inf
-        for row, own in zip(self._rows, logits.numpy(), strict=True):
+        logits = self._inner.advance(tokens).float().cpu().numpy()
+        if np.isnan(logits[:, self._grammar.eos]).any():
+            raise damaged_weights()
+        logits[:, banned] = -np.inf
+        for row, own in zip(self._rows, logits, strict=True):
             self._forbid(own, row)
         log_probs, ids = _top(logits, k)
-        if np.isnan(log_probs).any():
-            raise damaged_weights()
         offers = map(dict, map(zip, ids.tolist(), log_probs.tolist()))
         self._rows = [row._replace(offered=own) for row, own in zip(self._rows, offers, strict=True)]
         return log_probs, ids
@@ -101,9 +99,21 @@ class TimedStepper:
 
 def _log_sum_exp(logits: np.ndarray) -> float:
     peak = logits.max()
-    return peak + np.log(np.exp(logits - peak).sum())
+    powers = logits - peak
+    return peak + np.log(np.exp(powers, out=powers).sum())
 
 
-def _top(logits: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
-    log_probs, ids = logits.log_softmax(-1).topk(k)
-    return log_probs.numpy(), ids.numpy()
+def _top(logits: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k best log-probabilities and their ids, which must lie in its k best blocks.
+
+    PyTorch's `topk` would start threads of its own beside each batch's, and is no faster.
+    """
+    rows, size = logits.shape
+    peaks = np.maximum.reduceat(logits, np.arange(0, size, BLOCK), axis=1)
+    blocks = np.sort((-peaks).argsort(1)[:, :k])
+    ids = (blocks[:, :, None] * BLOCK + np.arange(BLOCK)).reshape(rows, -1)
+    each = np.arange(rows)[:, None]
+    near = np.where(ids < size, logits[each, ids.clip(max=size - 1)], -np.inf)
+    best = (-near).argsort(1)[:, :k]
+    totals = np.array(list(map(_log_sum_exp, logits)))
+    return near[each, best] - totals[:, None], ids[each, best].clip(max=size - 1)
