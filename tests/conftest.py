@@ -265,6 +265,10 @@ def toy_whisper(tmp_path_factory, byte_bpe):
     model = transformers.WhisperForConditionalGeneration(config)
     for name, parameter in model.named_parameters():
         parameter.data = 0.2 * torch.randn_like(parameter) + name.endswith("norm.weight")
+    # It leans towards letters, since the guards would drop a phrase with none.
+    is_word = [tokenizer.decode([token]).strip().isalpha() for token in range(config.vocab_size)]
+    model.model.decoder.embed_tokens.weight.data[:, 0] = torch.tensor(is_word).float() - 0.5
+    model.model.decoder.layer_norm.weight.data[0], model.model.decoder.layer_norm.bias.data[0] = 0, 4
     model.save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
     return folder

@@ -98,7 +98,7 @@ def _require_exportable(model: StoredModel) -> None:
     if model.task not in ("translation", "lm"):
         raise HeadwiseError(
             f"{model.name} is {TASKS[model.task].noun}, and only translators and language models can be "
-            "exported. Run it with `headwise predict`."
+            f"exported. Run it with `headwise {TASKS[model.task].command}`."
         )
 
 
