@@ -22,6 +22,10 @@ from headwise.schema import check_types
 def changed_config(config: ModelConfig, settings: Mapping[str, Any], name: str) -> ModelConfig:
     """`name` is the model's, for messages."""
     changed = reconfigured(config, settings)
+    if changed.decoding != config.decoding:
+        raise HeadwiseError(
+            f"The decoding of {name} is {config.decoding}. Only a new model can have another."
+        )
     check_fit(changed, wanted_shapes(config), f"The weights of {name} do not fit these settings")
     return changed
 
@@ -29,10 +33,6 @@ def changed_config(config: ModelConfig, settings: Mapping[str, Any], name: str) 
 def reconfigured(config: ModelConfig, settings: Mapping[str, Any]) -> ModelConfig:
     """With these settings, whether or not the weights fit them."""
     changes = check_types(ModelConfig, {key.removeprefix("model."): value for key, value in settings.items()})
-    if changes.get("decoding", config.decoding) != config.decoding:
-        raise HeadwiseError(
-            f"The decoding of {name} is {config.decoding}. Only a new model can have another."
-        )
     if "positions" in changes:
         changes["positions"], context = _fitted_positions(config, changes["positions"])
         changes.setdefault("max_positions", context)
