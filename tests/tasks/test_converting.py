@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -154,9 +155,17 @@ def test_a_mistake_is_refused_and_leaves_nothing(arguments, words, cli, original
     assert not (tmp_path / "out").exists()
 
 
-def test_a_translator_is_refused(cli, trained, texts, tmp_path):
+def test_other_kinds_of_model_are_refused(cli, trained, original, texts, tmp_path):
     code, _, err = cli("attention", "convert", trained, texts[0], "--to", "latent", "--out", tmp_path / "out")
     assert code == 2 and "is a translator" in err
+    config = shutil.copytree(original, tmp_path / "diffusion") / "config.json"
+    described = json.loads(config.read_text())
+    described["model"]["decoding"], described["tokens"]["mask"] = "diffusion", 1
+    config.write_text(json.dumps(described))
+    code, _, err = cli(
+        "attention", "convert", config.parent, texts[0], "--to", "latent", "--out", tmp_path / "out"
+    )
+    assert code == 2 and "fills in masks" in err
 
 
 def test_a_plug_in_takes_what_fits_and_the_manuals_hook_runs(convert, cli, forget):

@@ -36,6 +36,8 @@ def convert(
         raise HeadwiseError(
             f"{base.name} is {TASKS[base.task].noun}. Only a language model can be converted."
         )
+    if base.config.is_parallel:
+        raise HeadwiseError(f"{base.name} fills in masks. Convert a model that predicts the next token.")
 
     def make_task(ranks: int) -> ConversionTask:
         request = Request(
