@@ -142,7 +142,7 @@ def memory(args):
     model, config = open_ours(args.model, args.precision, args.threads, args.tokens)
     model.generate(STORY, max_tokens=2, temperature=0)
     Path("/proc/self/clear_refs").write_text("5")  # starts the peak again
-    before, number = peak_mb(), 4 if args.precision == "fp32" else 2  # the int8 engine's cache is in fp16
+    before, number = peak_mb(), 4 if args.precision == "fp32" else 2  # the int8 engine's cache has 16 bits
     each = config.decoder_layers * (config.kv_heads or config.heads) * sum(config.head_widths) * number
     print(f"{args.model} in {args.precision}: {before:.0f} MB before generating")
     due = args.tokens // 4

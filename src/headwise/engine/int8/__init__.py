@@ -8,5 +8,5 @@ by `compiler`. They are our own because PyTorch's and oneDNN's int8 products are
 because a library's calls cannot be fused, or replayed with no Python between them.
 
 Attention has several parts: `entries` is the cache's format, `chains` finds each row's keys and plans the
-work, `block` lays keys out, and `pairs` multiplies them.
+work, `block` lays keys out, `pairs` multiplies them, and `window` uses old entries' memory again.
 """

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from headwise.engine.int8 import pairs
 from headwise.engine.int8.block import Block
 from headwise.engine.int8.chains import BLOCK, Plan, Task, blocks, own_tasks, strand_of, strands
-from headwise.engine.int8.chains import Chains as Chains
 from headwise.engine.int8.compiler import Work, by_row
 from headwise.engine.int8.entries import VALUE_BITS, Layout, round_to_length
 from headwise.engine.int8.functions import MASKED_SCORE, exp2, power_of_two, reduce_lanes

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from headwise.engine.int8.compiler import Work, by_row
+from headwise.engine.int8.entries import placed
 from headwise.engine.int8.language import (
     INT32,
     INT64,
@@ -68,6 +69,7 @@ class Plan(NamedTuple):
 
     chains: Chains
     window: Any  # how many of its latest keys a row sees
+    pages: Any  # those of a `Window`, or None
     totals: Any  # [2] how many tasks there are, and their cost
     tasks: Any  # [tasks, fields of a Task]
     slots: Any  # chains written out in order, in whole blocks; None if they have no parents
@@ -121,7 +123,7 @@ def plan(work: Work, out: Plan, heads: Value, heavy: Pointer, *, rows_in_task: i
                 origin = out.chains.last[bottom - 1] + 1 - end
             else:
                 origin = listed.value - start // BLOCK * BLOCK
-                _write_out(out.chains, out.chains.last[bottom - 1], start, end, out.slots + origin)
+                _write_out(out, out.chains.last[bottom - 1], start, end, out.slots + origin)
                 listed.value = origin + (end + BLOCK - 1) // BLOCK * BLOCK
             for row in loop(top, bottom, rows_in_task):
                 _add_tasks(out, row, minimum(bottom - row, rows_in_task), origin)
@@ -143,12 +145,12 @@ def _rows_by_chain(chains: Chains, rows: Value) -> Iterator[tuple[Value, Value]]
             top.value = row + 1
 
 
-def _write_out(chains: Chains, last: Value, start: Value, end: Value, slots: Pointer) -> None:
+def _write_out(plan: Plan, last: Value, start: Value, end: Value, slots: Pointer) -> None:
     for key in start, end - 1:
-        slots[key // BLOCK * BLOCK] = last.to(INT32).broadcast(BLOCK)
+        slots[key // BLOCK * BLOCK] = placed(last, plan.pages).to(INT32).broadcast(BLOCK)
     slot = Variable(last)
     for back in loop(0, end - start):
-        slots[end - 1 - back], slot.value = slot.value, chains.parents[slot.value]
+        slots[end - 1 - back], slot.value = placed(slot.value, plan.pages), plan.chains.parents[slot.value]
 
 
 def _add_tasks(out: Plan, row: Value, rows: Value, origin: Value) -> None:

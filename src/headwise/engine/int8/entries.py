@@ -61,12 +61,26 @@ def offset(cache: Rows, layout: Layout, head: Value, slot: Value) -> Value:
     return slot // PAGE * cache.stride + (head * PAGE + slot % PAGE) * layout.words
 
 
+def placed(slot: Value, pages: Pointer | None) -> Value:
+    """The slot whose memory this one has, where a `Window` moves pages."""
+    return slot if pages is None else pages[slot // PAGE] * PAGE + slot % PAGE
+
+
 @by_row
-def store(work: Work, keys: Rows, values: Rows, slots: Pointer, cache: Rows, *, layout: Layout) -> None:
+def store(
+    work: Work,
+    keys: Rows,
+    values: Rows,
+    slots: Pointer,
+    pages: Pointer | None,
+    cache: Rows,
+    *,
+    layout: Layout,
+) -> None:
     """Write each row's keys and values to its slot."""
     for row in loop(*work.part(work.rows)):
         for head in loop(0, layout.heads):
-            entry = cache.start + offset(cache, layout, head, slots[row])
+            entry = cache.start + offset(cache, layout, head, placed(slots[row], pages))
             scale = round_to_length(keys[row] + head * layout.d_k, layout.d_k, layout.lanes, entry)
             value = _vectors(values[row] + head * layout.d_v, layout.d_v, layout.lanes)
             peak = constant(SMALLEST_PEAK, layout.lanes)

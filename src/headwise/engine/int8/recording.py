@@ -25,6 +25,7 @@ from headwise.engine.int8.product import product
 from headwise.engine.int8.program import Program
 from headwise.engine.int8.sparse import sparse_product
 from headwise.engine.int8.targets import Target
+from headwise.engine.int8.window import Window
 from headwise.engine.span import Span
 
 NO_WINDOW = 1 << 31
@@ -58,14 +59,15 @@ class Recording:
             self._tables[function] = _array(function(offsets).T * math.log2(math.e))
         return self._tables[function]
 
-    def plan(self, keys: Chains, window: int, heads: int, group: int) -> Plan:
-        """The tasks of attention over these chains. Layers that ask for the same share them."""
-        name, rows_in_task = (id(keys), window, heads, group), attention.rows_in_task(group)
+    def plan(self, cache: "Cache", window: int, group: int) -> Plan:
+        """The tasks of attention over this cache. Layers that ask for the same share them."""
+        keys, pages, heads = cache.chains, cache.pages, cache.layout.heads
+        name, rows_in_task = (id(keys), id(pages), window, heads, group), attention.rows_in_task(group)
         if name not in self._tables:
             tasks = aligned((self.rows * STRANDS, len(Task._fields)), np.int64)
             room = self.rows * (min(window, self.positions) + 2 * BLOCK)  # both ends are filled out to blocks
             slots = None if keys.parents is None else aligned((1, room), np.int32)[0]
-            plan = Plan(keys, window, np.zeros(2, np.int64), tasks, slots)
+            plan = Plan(keys, window, pages, np.zeros(2, np.int64), tasks, slots)
             self._tables[name] = Call.of(chains.plan, plan, heads, self._heavy, rows_in_task=rows_in_task)
         self.calls.append(self._tables[name])
         return self._tables[name].arguments[0]
@@ -215,13 +217,14 @@ class Vectors(Tracer):
     ) -> "Vectors":
         (heads, d_k), layout, recording = self.axes, store.layout, self.recording
         _require(causal == store.causal and (causal or window is None) and not dropout)
+        _require(store.window is None or (window or NO_WINDOW) <= store.window.size)
         _require(layout.d_k == d_k and heads % layout.heads == 0)
         pos: Any = span.pos
         biases = (
             None if bias is None else attention.Bias(recording.bias(bias), recording.positions, pos.array)
         )
         group, scale = heads // layout.heads, d_k**-0.5 if scale is None else scale
-        plan = recording.plan(store.chains, window or NO_WINDOW, layout.heads, group)
+        plan = recording.plan(store, window or NO_WINDOW, group)
         parts = attention.Parts(Strands(heads * attention.Parts.size(layout)), recording.rows)
         out, shape = recording.new(heads, layout.d_v), {"layout": layout, "group": group}
         recording.call(attention.attend, self, store.entries, plan, biases, parts, **shape, scale=scale)
@@ -232,8 +235,16 @@ class Vectors(Tracer):
 class Cache(Tracer):
     """Stands for a Tape of keys and values. With no `capacity`, they last only as long as the pass."""
 
-    def __init__(self, slots: np.ndarray, chains: Chains, capacity: int | None, causal: bool) -> None:
+    def __init__(
+        self,
+        slots: np.ndarray,
+        chains: Chains,
+        capacity: int | None,
+        causal: bool,
+        window: Window | None = None,
+    ) -> None:
         self.slots, self.chains, self.capacity, self.causal = slots, chains, capacity, causal
+        self.window, self.pages = window, None if window is None else window.pages
         self.is_written = False
 
     def extend(self, span: Span, *parts: Vectors) -> None:
@@ -244,7 +255,7 @@ class Cache(Tracer):
         self.entries = Pages(self.layout.heads * entries.PAGE * self.layout.words, np.int32)
         if self.capacity is not None:
             recording.lasting[self.capacity].append(self.entries)
-        recording.call(entries.store, key, value, self.slots, self.entries, layout=self.layout)
+        recording.call(entries.store, key, value, self.slots, self.pages, self.entries, layout=self.layout)
 
 
 @dataclass(frozen=True, eq=False)

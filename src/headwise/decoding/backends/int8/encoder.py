@@ -10,7 +10,7 @@ from torch import Tensor
 from headwise.decoding.backends.int8.stepper import PASS_ROWS
 from headwise.decoding.backends.int8.workspace import Caches
 from headwise.engine.fast_paths import NoFastPath, tracing
-from headwise.engine.int8.attention import Chains
+from headwise.engine.int8.chains import Chains
 from headwise.engine.int8.recording import Indices, Recording, resolve
 from headwise.engine.int8.targets import Target
 from headwise.model.transformer import Transformer

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from headwise.attention.stores import MAX_REWIND
 from headwise.decoding.backends.int8.workspace import Workspace
 from headwise.decoding.stepper import PADDING, Sources
+from headwise.errors import HeadwiseError
 
 PASS_ROWS = 256  # tokens in one pass over sources or prompts: few enough that their activations stay in cache
 
@@ -24,6 +26,8 @@ class ReplayStepper:
         if sources is not None:
             self._rows = self._remember(sources) if space.hears else self._encode(sources)
         self._live: np.ndarray | None = None  # the rows worth computing, if not all
+        for window in space.windows:
+            window.clear()
 
     def advance(self, tokens: np.ndarray, every: bool = False) -> Tensor:
         space = self.space
@@ -65,6 +69,8 @@ class ReplayStepper:
             self._rows[0] = self.space.own.parents[self._rows[0]]
         self._rows[1] -= count
         self._used = int(self._rows[0].max()) + 1
+        if not all(window.holds(self._rows[0]) for window in self.space.windows):
+            raise HeadwiseError(f"A sliding window can take back {MAX_REWIND} tokens in all, and no more.")
 
     def _encode(self, sources: Sequence[Sequence[int]]) -> np.ndarray:
         space, state, used, count = self.space, [], 0, 0
@@ -98,11 +104,13 @@ class ReplayStepper:
     def feed(self, tokens: np.ndarray) -> int:
         """Leave the output at each live row's last token at the top of `hidden`, and give their number."""
         if tokens.size == 1 and self._rows is not None and self._live is None and tokens.item() != PADDING:
+            self._make_room(1, self._rows[0])
             self._decode_one(tokens.item(), self._rows)
             return 1
         if tokens.shape[1] == 1 and self._rows is not None and tokens.min() != PADDING:
             live = slice(None) if self._live is None else self._live
             last, size, source_last, source_size = self._rows[:, live]
+            self._make_room(len(last), last)
             self._rows[0, live] = self._decode(tokens[live, 0], size, last, source_last, source_size)
             self._rows[1] += 1
             return len(last)
@@ -122,6 +130,7 @@ class ReplayStepper:
             self._rows = np.array([[-1], [0], [0], [0]], np.int32).repeat(len(tokens), 1)
         real, state, self._live = tokens != PADDING, self._rows, None
         rows, columns = real.nonzero()
+        self._make_room(len(rows), state[0])
         earlier, counts = (real.cumsum(1) - 1)[real], real.sum(1)
         parents = np.where(earlier > 0, self._used + np.arange(len(rows)) - 1, state[0, rows])
         inputs = np.array([tokens[real], state[1, rows] + earlier, parents, *state[2:, rows]])
@@ -163,6 +172,11 @@ class ReplayStepper:
         (space.source.last[0], space.source.size[0]), space.own.parents[slot] = source, parent
         self._used, state[0, 0], state[1, 0] = slot + 1, slot, pos + 1
         self._run_decoder(1)
+
+    def _make_room(self, count: int, last: np.ndarray) -> None:
+        """For that many new tokens, after rows that end at the slots `last`."""
+        for window in self.space.windows:
+            window.make_room(range(self._used, self._used + count), last, MAX_REWIND)
 
     def _check(self, count: int, last_pos: int, lowest_id: int, highest_id: int) -> None:
         """Kernels check no bounds."""

@@ -7,12 +7,13 @@ import torch
 
 from headwise.attention import Stores
 from headwise.engine.fast_paths import NoFastPath
-from headwise.engine.int8.attention import Chains
+from headwise.engine.int8.chains import Chains
 from headwise.engine.int8.matrix import Matrix
 from headwise.engine.int8.product import Quantized
 from headwise.engine.int8.recording import Cache, Indices, Recording, Recurrence, resolve
 from headwise.engine.int8.scores import Ranker
 from headwise.engine.int8.targets import Target
+from headwise.engine.int8.window import Window
 from headwise.model.transformer import BlockState, Memory, Transformer
 
 
@@ -26,12 +27,15 @@ class Capacity(NamedTuple):
 class Caches(Stores):
     def __init__(self, slots: np.ndarray, chains: Chains, capacity: int | None, causal: bool) -> None:
         self.layout, self.chains = (slots, chains, capacity, causal), chains
+        self.windows: dict[int, Window] = {}
 
     def tape(self) -> Any:
         return Cache(*self.layout)
 
     def ring(self, size: int) -> Any:
-        return self.tape()
+        if self.chains.parents is None:
+            return self.tape()
+        return Cache(*self.layout, self.windows.setdefault(size, Window(size, self.chains.parents)))
 
     def cell(self) -> Any:
         return Recurrence(self.chains)
@@ -59,16 +63,14 @@ class Workspace:
         recording = Recording(target, capacity.rows, capacity.positions)
         tokens: Any = Indices(recording, self.tokens)
         span = Indices(recording, self.pos).span()
-        own = model.decoder.new_state(Caches(self.slots, self.own, capacity.slots, not self.is_parallel))
+        caches = Caches(self.slots, self.own, capacity.slots, not self.is_parallel)
+        own, self.windows = model.decoder.new_state(caches), caches.windows.values()
         cross = model.decoder.new_state(Caches(self.slots, self.source, capacity.source_slots, False))
         states = [BlockState(a.own, b.cross) for a, b in zip(own, cross, strict=True)]
         if model.sound is not None:  # the encoder has a pass of its own, whose output is put in `heard`
             heard: Any = recording.new(model.config.d_model)
             self.heard = heard.buffer.array = heard.buffer.allocate(capacity.rows)
             model.decoder.remember(Memory(heard, span), states)
-            # There are more keys of sound than the decoder has positions, so those are tabulated first.
-            recording.table(model.decoder.positions)
-            recording.positions = max(capacity.positions, model.config.sound_positions)
         elif model.config.encoder_layers:
             passing = model.encoder.new_state(Caches(self.in_order, self.source, None, False))
             vectors = model.encoder(model.embed(tokens, "source"), span, None, passing)
