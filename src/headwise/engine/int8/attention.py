@@ -130,6 +130,7 @@ class _Queries:
             self.scales[index], self.exponents[index] = step * (scale * math.log2(math.e)), NO_SCORE
             self.totals[index * lanes] = constant(0.0, lanes)
             self.sums[index * self.width] = constant(0.0, self.width)
+            self.sums.keep_in_memory()  # or LLVM would clear these by calling the C library
 
     def add(self, block: Block, top: Value, height: Value) -> None:
         """Take a scored block into the softmax of one tile of queries."""
