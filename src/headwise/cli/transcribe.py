@@ -5,7 +5,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,7 +66,6 @@ def transcribe(
     If a file is damaged it is named, the others go on, and the exit code is 2.
     """
     from headwise.data.audio import require_decoder
-    from headwise.pretrained.firefox import ALL_PAIRS
 
     if Path(model).is_file():
         raise HeadwiseError(f"{model} is a file. Name a model first, such as openai/whisper-base.")
@@ -76,31 +75,21 @@ def transcribe(
     targets = _targets(audio, output, kind, overwrite)
     require_decoder()
     transcriber: Transcriber = options.load_model(model, "speech", device, precision, threads)
-    transcriber.language(source_lang), transcriber.beam(beam)  # a bad one is no file's fault
+    transcriber.language(source_lang)  # a bad language or beam is no file's fault
+    transcriber.beam(beam)
+    load = partial(
+        options.load_model, task="translation", device=device, precision=precision, threads=threads
+    )
+    translating = _Translating(load, translator, source_lang, target_lang) if target_lang else None
 
-    @cache
-    def load_translator(name: str) -> "Translator":
-        return options.load_model(name, "translation", device, precision, threads)
-
-    def translator_from(language: str | None) -> "Translator":
-        from headwise.pretrained.firefox.catalogue import name_for
-
-        is_named = translator not in (None, ALL_PAIRS)
-        return load_translator(translator if is_named else name_for(language or "", target_lang or ""))
-
-    if target_lang:
-        _check_direction(translator_from, translator not in (None, ALL_PAIRS), source_lang, target_lang)
     has_failed = has_flags = False
     for name, target in zip(audio, targets, strict=True):
         try:
             transcript = _listen(transcriber, name, source_lang, beam)
-            if target_lang and transcript.needs_translating(target_lang):
-                transcript = _translated(transcript, name, translator_from, target_lang)
-            _write(
-                _rendered(transcript, kind, name, names_lines=not output and len(audio) > 1),
-                target,
-                overwrite,
-            )
+            if translating:
+                transcript = translating.translated(transcript, name)
+            text = _rendered(transcript, kind, name, names_lines=not output and len(audio) > 1)
+            _write(text, target, overwrite)
         except HeadwiseError as error:
             _say(f"Error: {error}")
             has_failed = True
@@ -117,12 +106,12 @@ def _format_of(asked: str | None, as_json: bool, output: str | None) -> str:
     if asked is not None and asked not in FORMATS:
         raise unknown_name("format", asked, FORMATS)
     suffix = Path(output).suffix.lower().lstrip(".") if output and not names_folder(output) else ""
-    named = {name for name in (asked, "json" if as_json else None, suffix) if name in FORMATS}
+    named = [name for name in FORMATS if name in (asked, suffix) or (name == "json" and as_json)]
     if len(named) > 1:
-        raise HeadwiseError(f"Both {' and '.join(sorted(map(str, named)))} are asked for. Choose one format.")
+        raise HeadwiseError(f"Both {' and '.join(named)} are asked for. Choose one format.")
     if suffix and not named:
         raise HeadwiseError(f"The name {output} gives no format. End it with .txt, .srt, .vtt or .json.")
-    return named.pop() or "" if named else "txt"
+    return named[0] if named else "txt"
 
 
 def _targets(audio: list[str], output: str | None, kind: str, overwrite: bool) -> list[Path | None]:
@@ -153,20 +142,43 @@ def _targets(audio: list[str], output: str | None, kind: str, overwrite: bool) -
     return list(targets)
 
 
-def _check_direction(
-    translator_from: Callable[[str | None], "Translator"], is_named: bool, source: str | None, target: str
-) -> None:
-    """Refuse now, and not after an hour of sound, what can be known to fail."""
-    from headwise.languages import closest_tag, language_of_name
+class _Translating:
+    """With no translator named, each recording's language has one of Firefox's chosen for it."""
 
-    if (tag := language_of_name(target)) is None:
-        raise HeadwiseError(f"--target-lang {target} is no known language. Give a tag such as de.")
-    if source and closest_tag(tag, [source]):
-        return
-    if source:
-        translator_from(source).options(source, tag)
-    elif is_named and (offered := translator_from(None).target_langs) and not closest_tag(tag, offered):
-        raise HeadwiseError(f"The translator does not write {target}. It writes {', '.join(offered)}.")
+    def __init__(
+        self, load: Callable[[str], "Translator"], model: str | None, source: str | None, target: str
+    ) -> None:
+        """Refuses now, and not after an hour of sound, what can be known to fail."""
+        from headwise.languages import closest_tag, language_of_flag, language_of_name
+        from headwise.pretrained.firefox import ALL_PAIRS
+
+        if (tag := language_of_name(target)) is None:
+            raise HeadwiseError(f"--target-lang {target} is no known language. Give a tag such as de.")
+        self._load, self._model, self._target = cache(load), None if model == ALL_PAIRS else model, tag
+        if source := language_of_flag(source):
+            if not closest_tag(tag, [source]):
+                self._translator_from(source).options(source, tag)
+        elif (
+            self._model
+            and (offered := self._load(self._model).target_langs)
+            and not closest_tag(tag, offered)
+        ):
+            raise HeadwiseError(f"{model} does not write {target}. It writes {', '.join(offered)}.")
+
+    def translated(self, transcript: "Transcript", name: str) -> "Transcript":
+        if not (transcript.language and transcript.needs_translating(self._target)):
+            return transcript
+        try:
+            return transcript.translated(self._translator_from(transcript.language), self._target)
+        except HeadwiseError as error:
+            raise HeadwiseError(
+                f"{name} is in {transcript.language}, and was not translated. {error}"
+            ) from error
+
+    def _translator_from(self, source: str) -> "Translator":
+        from headwise.pretrained.firefox.catalogue import name_for
+
+        return self._load(self._model or name_for(source, self._target))
 
 
 def _listen(transcriber: "Transcriber", name: str, source_lang: str | None, beam: int | None) -> "Transcript":
@@ -179,15 +191,6 @@ def _listen(transcriber: "Transcriber", name: str, source_lang: str | None, beam
             pace.advance(shown[0] - before[0], shown[1] - before[1])
 
         return transcriber.transcribe(name, source_lang=source_lang, beam=beam, progress=show)
-
-
-def _translated(
-    transcript: "Transcript", name: str, translator_from: Callable[[str | None], "Translator"], target: str
-) -> "Transcript":
-    try:
-        return transcript.translated(translator_from(transcript.language), target)
-    except HeadwiseError as error:
-        raise HeadwiseError(f"{name} is in {transcript.language}, and was not translated. {error}") from error
 
 
 def _rendered(transcript: "Transcript", kind: str, name: str, names_lines: bool) -> str:

@@ -50,10 +50,8 @@ def _rows(table: str, encoding: str) -> Iterator[tuple[int, dict]]:
         )
     opened = open_table(table, encoding, _PURPOSE)
     names = opened.names or ["file", "text"]
-    return (
-        (number, {name: cells[column] for name, column in zip(names, opened.columns, strict=True)})
-        for number, cells in opened.rows()
-    )
+    columns = dict(zip(names, opened.columns, strict=True))
+    return ((number, {name: cells[at] for name, at in columns.items()}) for number, cells in opened.rows())
 
 
 def _keys(names: Sequence[str]) -> dict[str, str]:

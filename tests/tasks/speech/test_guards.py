@@ -69,6 +69,11 @@ def test_speech_that_stays_lost_is_flagged():
     )
 
 
+def test_a_last_word_that_is_never_closed_is_kept():
+    phrases = [Phrase(0, 200, [1, 2], -0.1), Phrase(200, None, [3], -0.1)]
+    assert guarded(window(length=260), lambda part: phrases) == (["1", "2", "3"], [])
+
+
 def test_words_in_a_silence_are_dropped():
     def model(part):
         return sorted([*faithful(part), Phrase(700, 900, [99], -0.1), Phrase(2100, 2400, [98], -0.1)])

@@ -41,8 +41,8 @@ class Guard:
             if readings > 1 and window.voiced.sum() < BREATH_FRAMES:
                 return []
             phrases = []
-        if len(phrases) > 1 and phrases[-1].end is None and may_retry and not looped:
-            phrases = phrases[:-1]  # it was broken off, so its sound is read again below
+        if may_retry and not looped and _is_broken_off(phrases, window):
+            phrases = phrases[:-1]  # so that its sound is read again below
         phrases = [phrase for phrase in _fitted(phrases, window) if not self._is_invented(phrase, window)]
         is_faulty = phrases and (looped or any(_is_sparse(phrase, window) for phrase in phrases))
         if is_faulty and may_retry and len(window) >= SHORTEST_TO_HALVE:
@@ -115,6 +115,13 @@ def _fitted(phrases: list[Phrase], window: Window) -> Iterator[Phrase]:
             if voice.size:
                 start, end = max(start, start + voice[0] - MARGIN // 2), min(end, start + voice[-1] + MARGIN)
             yield phrase._replace(start=int(start), end=int(end))
+
+
+def _is_broken_off(phrases: list[Phrase], window: Window) -> bool:
+    """Whether the last phrase was never closed, and has enough sound to be read by itself."""
+    if len(phrases) < 2 or phrases[-1].end is not None:
+        return False
+    return window.voiced[phrases[-1].start + SLACK :].sum() >= LOST_FRAMES
 
 
 def _is_noise(phrase: Phrase, window: Window) -> bool:

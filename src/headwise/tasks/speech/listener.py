@@ -91,10 +91,8 @@ class Listener:
 
     def _first_impressions(self, stepper: Stepper, count: int) -> list[tuple[float, dict[str, float]]]:
         """After the start token the model names the language, or says that there is no speech."""
-        logits, codes = (
-            stepper.advance(np.tile(self.tokens.start, (count, 1))).float(),
-            self.details.languages,
-        )
+        logits = stepper.advance(np.tile(self.tokens.start, (count, 1))).float()
+        codes = self.details.languages
         no_speech = logits.softmax(-1)[:, self.details.no_speech].tolist()
         languages = logits[:, list(codes.values())].softmax(-1).tolist()
         return [

@@ -31,11 +31,9 @@ class Window:
     def trimmed(self) -> "Window":
         """Without the quiet at its ends. With no voice in it, nothing is left."""
         (marks,) = self.voiced.nonzero()
-        return (
-            self.part(max(int(marks[0]) - MARGIN, 0), int(marks[-1]) + MARGIN)
-            if marks.size
-            else self.part(0, 0)
-        )
+        if not marks.size:
+            return self.part(0, 0)
+        return self.part(max(int(marks[0]) - MARGIN, 0), int(marks[-1]) + MARGIN)
 
     def best_pause(self, earliest: int, latest: int) -> int:
         """The middle of the quietest stretch. Loudness is judged over a word's length and over a breath's."""
