@@ -2,6 +2,7 @@
 
 One layer (for a recipe, one round of its layers) with its default options passes over one text, in fp32 with
 no gradients. A growth is the power of the length over the last two doublings. It exits with 1 on a miss.
+Training is a pass forwards and backwards over a shorter text, since it keeps far more.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from headwise.engine.hardware import choose_runtime, keep_freed_memory, processo
 from headwise.lab.catalogue import catalogue
 from headwise.lab.conformance.soundness import state_order
 from headwise.lab.passes import FITTED, Pass, best_in_turns, layer_of, power, trial_of
+from headwise.lab.studies.training_pass import TrainingPass
 
 SHORTEST = 256
 COSTS = {
@@ -39,7 +41,7 @@ class Point(NamedTuple):
 
 
 def build(name, arguments):
-    trial = trial_of(name, arguments.width, arguments.heads, arguments.longest)
+    trial = trial_of(name, arguments.width, arguments.heads, max(arguments.longest, arguments.trained))
     return trial.entry, layer_of(trial, trial.forms[0])
 
 
@@ -80,6 +82,15 @@ def speed_over(dense, specimen, length, rounds):
     return theirs * len(specimen.mixers) / own
 
 
+def training_costs(dense, specimen, length):
+    """Its speed over dense attention's for each layer, and its peak memory."""
+    passes = [TrainingPass(dense, length), TrainingPass(specimen, length)]
+    peak, _ = passes[1].sizes()
+    theirs, own = best_in_turns(passes, 3)
+    speed = f"{theirs * len(specimen.mixers) / own:.2f}" if specimen.mixers else ""
+    return f"{speed} | {peak / 1e6:,.0f}"
+
+
 def row(name, arguments, dense):
     entry, specimen = build(name, arguments)
     card, (points, cap) = entry.card, climb(specimen, arguments)
@@ -101,6 +112,7 @@ def row(name, arguments, dense):
     else:
         judged.append(("", True))
     sizes = f"{1000 * last.time:,.0f} | {last.memory / 1e6:,.0f} | {last.state / 1e3:,.0f}"
+    sizes += f" | {training_costs(dense, specimen, arguments.trained)}"
     print(f"| `{name}` | {card.time} | {' | '.join(text for text, _ in judged)} | {sizes} |", flush=True)
     return all(fits for _, fits in judged)
 
@@ -109,6 +121,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="entries, with any options; by default, the catalogue")
     parser.add_argument("--longest", type=int, default=16384, choices=[SHORTEST << n for n in range(2, 10)])
+    parser.add_argument("--trained", type=int, default=4096, help="the length at which training is measured")
     parser.add_argument("--width", type=int, default=128)
     parser.add_argument("--heads", type=int, default=2)
     parser.add_argument("--gigabytes", type=float, default=1.5, help="the cap on a pass's peak memory")
@@ -125,8 +138,11 @@ def main():
     _, dense = build("multi-head", arguments)
     Pass(dense, arguments.longest).run()  # the heap grows here, and not in a timing
     print(f"{processor_name()}, {runtime.threads} threads\n")
-    print("| name | declared time | time | memory | cache | speed over SDPA | ms | peak MB | cache kB |")
-    print("|---" * 9 + "|")
+    print(
+        "| name | declared time | time | memory | cache | speed over SDPA | ms | peak MB | cache kB "
+        "| training speed over SDPA | training peak MB |"
+    )
+    print("|---" * 11 + "|")
     names = [
         FITTED.get(name, name) for name in arguments.names or (each.name for each in catalogue() if each.date)
     ]

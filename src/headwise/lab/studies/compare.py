@@ -42,6 +42,7 @@ _BASES: dict[str, dict[str, Any]] = {
     "translation": EXPORTABLE | _SIZES | {"encoder_layers": 2, "heads": 4, "batch_tokens": 512},
 }
 _STEPS = {"lm": 1500, "translation": 800}
+_SYNTHETIC_STEPS = 160  # with many more, every translator masters the built-in grammar
 _NOT_FROM_PRESETS = "d_model", "d_ff", "vocab_size", "max_positions", "dropout"
 _WIDEST_SMALL_PRESET = 256
 _SETTINGS = re.compile(r"\s*[\w.]+\s*=")  # how an arm of KEY=VALUE begins
@@ -69,7 +70,8 @@ class Compare(MatchedStudy):
     @cached_property
     def _designs(self) -> dict[str, dict[str, Any]]:
         own = [self._read(arm) for arm in self.arms]
-        base = _BASES[self.task] | {"steps": self.scaled(_STEPS[self.task], least=2)}
+        steps = _SYNTHETIC_STEPS if self._is_synthetic else _STEPS[self.task]
+        base = _BASES[self.task] | {"steps": self.scaled(steps, least=2)}
         for changes in self.settings, *own:  # all are as deep as the longest pattern needs
             base = deep_enough(base, changes)
         for arm, changes in zip(self.arms, own, strict=True):
@@ -97,6 +99,10 @@ class Compare(MatchedStudy):
         # An arm that is named twice is a control, which the user knows to be the same.
         named_once = {arm: design for arm, design in self.designs().items() if arm in self.arms}
         self.require_effects(named_once, runtime, folder)
+
+    @property
+    def _is_synthetic(self) -> bool:
+        return self.task == "translation" and not self.data
 
     def _is_preset(self, arm: str) -> bool:
         """`lstm` names both a translator and a mixer."""
@@ -171,8 +177,11 @@ class Compare(MatchedStudy):
             "designs can change with size, and a short run favours whatever learns fastest at first.",
             "Only the rate is tuned for each arm. The optimiser and the other training settings are shared.",
         ]
-        if self.task == "translation" and not self.data:
-            limits.append("The synthetic grammar has short sentences, each with just one translation.")
+        if self._is_synthetic:
+            limits.append(
+                "Any of them can master the synthetic grammar, so this shows only which learns it soonest. "
+                "To rank translators, give real pairs with --data."
+            )
         return Findings(
             method, verdicts, [*exhibits, *curves(every), *sweeps(results)], limits + self.caveats(results)
         )

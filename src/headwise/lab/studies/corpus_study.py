@@ -183,11 +183,11 @@ class CorpusStudy(Study):
             chance, worst = every.first["corpus"]["chance"], max(losses, key=losses.__getitem__)
             learnt = floor("loss", {worst: losses[worst]}, chance, 0.0, self.budget.more_work)
             remedy = f"More work would not help. Give {'harder' if self.data else 'real'} text with --data."
-            room = ceiling("loss", losses, chance, 0.0, remedy)
-            if self.task == "translation" and room.passed:  # smoothing keeps a perfect model's loss above 0
+            if self.task == "translation":
                 bleu = {arm: fmean(run["bleu"] for run in every.where(arm=arm)) for arm in losses}
-                room = ceiling("BLEU", bleu, 0.0, 100.0, remedy)
-            checks += [learnt, room]
+                checks += [learnt, ceiling("BLEU", bleu, 0.0, 100.0, remedy)]
+            else:
+                checks += [learnt, ceiling("loss", losses, chance, 0.0, remedy)]
         return Judge(checks, self.budget, MATTERS)
 
     def tuning(self) -> str:

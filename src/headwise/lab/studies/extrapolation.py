@@ -365,9 +365,8 @@ class Extrapolation(Study):
             f"Plain rotary positions must find fewer secrets at {FACTORS[JUDGED]} times the trained length"
         )
         name, found = min(_as_trained(claim, readings, "found").items(), key=lambda item: item[1])
-        shorter, longer = (
-            f"More work would not help. Try a {way} --length." for way in ("shorter", "longer")
-        )
+        shorter = "More work would not help. Try a shorter --length."
+        longer = "More work would not help. The task must be harder: try a longer --length."
         return [
             control(known, fall, "below", budget, spec=".0%"),
             floor("share of secrets", {name: found}, 1 / WORDS, 1.0, budget.more_work, ".0%", edge=LEARNT),
