@@ -24,6 +24,7 @@ from headwise.lab.studies.hybrid import Hybrid, schedule
 from headwise.lab.studies.scaling import Scaling
 from headwise.lab.studies.scaling_law import Law
 from headwise.lab.studies.study import Result, Results, Run
+from headwise.model.costs import cache_bytes
 from headwise.model.transformer import Transformer
 from headwise.tasks.translation.synthetic import synthetic_pairs
 from headwise.training.config import TrainingConfig
@@ -122,7 +123,10 @@ def test_an_arm_that_asks_for_a_depth_is_the_only_one_to_get_it():
         (["compare", "transformer", "paged"], "is a cache"),
         (["compare", "transformer", "sliding-window", "--data", "TEXT"], "window=256. hides nothing"),
         (["compare", "transformer", "flash", "--data", "TEXT", "--set", "max_length=8"], "with itself"),
-        (["hybrid", "--cheap", "sliding-window(window=64)", "--data", "TEXT"], "from rows of 64 tokens"),
+        (
+            ["hybrid", "--cheap", "sliding-window(window=64)", "--data", "TEXT", "--set", "max_length=64"],
+            "from rows of 64 tokens",
+        ),
         (["recall", "--pairs", "4", "--head-width", "8", "--mixer", "sliding-window"], "raise --pairs"),
         (["compare", "--set", "steps=9"], "Use --scale"),
         (["compare", "--set", "beam=2"], "no use in this study"),
@@ -315,6 +319,11 @@ def test_a_hybrid_is_not_judged_on_rows_that_fit_in_a_fixed_state():
         assert "--set max_length=512" in faults(verdict)["ceiling"]
     assert {"control", "ceiling"} == set(faults(hybrid_verdicts(lambda _: 0.99)[0]))
     assert {"control", "floor"} == set(faults(hybrid_verdicts(lambda _: 0.01)[0]))
+
+
+def test_the_default_hybrids_passages_overflow_its_state():
+    cheap = shape_from(settings := Hybrid().designs()["4 cheap : 0 full"], CORPUS)
+    assert cache_bytes(cheap, settings["max_length"]) < 4 * cheap.d_model * settings["max_length"] // 2
 
 
 class Copier(torch.nn.Module):

@@ -29,11 +29,12 @@ def cost(
         list[int] | None,
         Option(metavar="D", help="A width to time. Repeatable; by default 64, 128, 256 and 512."),
     ] = None,
+    seeds: Annotated[int, Option(metavar="N", help="Repeats of Table 1's timings.")] = 3,
 ) -> "Study":
     """Measure time, memory, path length and cache as a text grows. It needs a quiet machine."""
     from headwise.lab.studies.cost import Cost
 
-    return Cost(**_given(mixers=mixer, widths=width))
+    return Cost(seeds=seeds, **_given(mixers=mixer, widths=width))
 
 
 def extrapolation(

@@ -19,7 +19,7 @@ from headwise.lab.conformance.specimen import Specimen, Trial
 from headwise.lab.influence import influence_shares
 from headwise.lab.passes import FITTED, Pass, best_in_turns, layer_of, power, trial_of
 from headwise.lab.studies.findings import Cell, Check, Figure, Findings, Lines, Series, Table, Verdict
-from headwise.lab.studies.judging import Budget, Judge, control
+from headwise.lab.studies.judging import Budget, Judge, control, require_seeds
 from headwise.lab.studies.statistics import Estimate, estimate
 from headwise.lab.studies.study import Result, Results, Run, Study
 from headwise.lab.studies.training_pass import TrainingPass
@@ -47,8 +47,7 @@ WIDTHS, HEAD_WIDTH = (64, 128, 256, 512), 64
 SHORTEST, LONGEST = 16, 8192
 PATH_LENGTHS = 32, 64, 128, 256
 CATALOGUE_WIDTH, MILLION = 256, 2**20
-# Each repeat is a run, in which the layers take turns for so many rounds.
-REPEATS, ROUNDS = (1, 2, 3), 2
+ROUNDS = 2  # for which the layers take turns, in each repeat
 TOLERANCE = 0.35  # of a power
 TIME_MATTERS = 0.2  # a change in time that the study must be able to see before it reports none
 TRAINING_PASSES = 3  # what a pass forwards and backwards costs, roughly, in passes forwards
@@ -65,8 +64,10 @@ class Cost(Study):
 
     mixers: tuple[str, ...] = ()
     widths: tuple[int, ...] = WIDTHS
+    seeds: int = 3  # repeats of Table 1's timings
 
     def __post_init__(self) -> None:
+        require_seeds(self.seeds)
         if odd := [width for width in self.widths if not 0 < width <= 8192 or width % HEAD_WIDTH]:
             raise HeadwiseError(f"--width must be a multiple of {HEAD_WIDTH}, up to 8,192, not {odd[0]}.")
 
@@ -86,7 +87,7 @@ class Cost(Study):
             *(Run(layer, stage=_PATHS) for layer in self.layers),
             *(
                 Run(f"width {width}", {"width": width}, repeat, _TIMES, alone=True)
-                for repeat in REPEATS
+                for repeat in range(1, self.seeds + 1)
                 for width in sorted(self.widths)
             ),
             *(Run(name, stage=stage, alone=True) for stage in (_CATALOGUE, _TRAINING) for name in listed),
@@ -172,7 +173,7 @@ class Cost(Study):
             "One causal layer, with its projections and random weights, passes over whole texts with no "
             f"gradients. Heads are {HEAD_WIDTH} wide. Texts of {SHORTEST} to {self.lengths[-1]:,} tokens "
             f"go one at a time, and then in batches of {self.lengths[-1]:,} tokens. The layers take turns, "
-            f"and all is done {len(REPEATS)} times. A path is the number of layers after which a nudge to "
+            f"and all is done {self.seeds} times. A path is the number of layers after which a nudge to "
             "the first token moves the last one's output."
         )
         limits = [
@@ -192,12 +193,14 @@ class Cost(Study):
         return estimate(1 + power(self.lengths, run[layer]["alone"]) for run in runs)
 
     def _judge(self, runs: list[Result]) -> Judge:
-        budget = Budget(self.scale, fixed="Run it again on a quieter machine, with another --out.")
+        budget = Budget(self.scale, self.seeds)
         longer = estimate(
             math.log(2 * run[RECURRENT]["alone"][-1] / run[RECURRENT]["alone"][-2]) for run in runs
         )
         known = "Twice the tokens must take the LSTM longer"
-        seen = control(known, longer.as_change(), "above", budget, spec=".0%", remedy=budget.fixed)
+        seen = control(
+            known, longer.as_change(), "above", budget, spec=".0%", remedy="Run it on a quieter machine."
+        )
         # Where a call's overhead is most of the time, every layer seems to cost the same.
         growth = self._power(runs, RECURRENT).mean
         detail = f"The LSTM's time goes with n^{growth:.2f}. Well below 1, it would be mostly overhead."

@@ -22,8 +22,9 @@ STEPS = 550
 MOST_LAYERS = 64
 COPYING_MATTERS = 0.1  # of a repeated passage's loss
 SOURCE = "Jamba, Lieber et al. 2024"
-_BASE = LLAMA_PARTS | {"d_model": 48, "d_ff": 96, "heads": 2, "decoder_layers": 4, "dropout": 0.0}
-_BASE |= {"batch_tokens": 512, "max_length": 64, "valid_tokens": 32768}
+# Narrow heads keep the cheap layers' state small, so that half a row does not fit in it.
+_BASE = LLAMA_PARTS | {"d_model": 48, "d_ff": 96, "heads": 4, "decoder_layers": 4, "dropout": 0.0}
+_BASE |= {"batch_tokens": 768, "max_length": 192, "valid_tokens": 32768}
 
 
 def schedule(layers: int, full: int) -> list[bool]:
