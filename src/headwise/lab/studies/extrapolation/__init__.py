@@ -4,12 +4,11 @@ A low loss on a long text does not show that a model reads it: one that ignores 
 has that too. So every row also begins with secrets, which are asked for at its end.
 """
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +27,23 @@ from headwise.lab.studies.answers import (
 )
 from headwise.lab.studies.corpora import Text, checksums
 from headwise.lab.studies.effects import Rows, require_distinct
-from headwise.lab.studies.findings import Check, Figure, Findings, Lines, Series, Table, Verdict
+from headwise.lab.studies.extrapolation.claims import (
+    CLAIMS,
+    DROPE,
+    FACTORS,
+    JUDGED,
+    LEARNT,
+    ROTARY,
+    WORDS,
+    Measure,
+    Readings,
+    by_seed,
+    verdict,
+)
+from headwise.lab.studies.findings import Figure, Findings, Lines, Series, Table, Verdict
 from headwise.lab.studies.fitting import fit, fit_seconds, training_config
-from headwise.lab.studies.judging import Budget, Judge, ceiling, control, floor, require_seeds
-from headwise.lab.studies.statistics import Estimate, estimate, paired, untrained
+from headwise.lab.studies.judging import Budget, require_seeds
+from headwise.lab.studies.statistics import Estimate, estimate, untrained
 from headwise.lab.studies.study import PREPARED, Results, Run, Study
 from headwise.model.changes import changed_config, choice_text
 from headwise.model.config import ModelConfig
@@ -40,76 +52,18 @@ from headwise.model.transformer import Transformer
 from headwise.schema import build
 from headwise.training.config import TrainingConfig
 
-DROPE, ROTARY = "drope", "rotary"
 SCHEMES = "sinusoidal", "learned", ROTARY, "alibi", "nope", DROPE
 EXTENSIONS = "position-interpolation", "ntk-aware", "yarn"
 # Embeddings are scaled as in the Transformer paper, or sinusoids would drown them.
 SHAPE = LLAMA_PARTS | {"decoder_layers": 2, "d_model": 64, "d_ff": 128, "heads": 4, "dropout": 0.0}
 SHAPE |= {"scale_embeddings": True}
 STEPS, BATCH_TOKENS, RATE, TEST_ROWS = 1500, 1024, 0.01, 192
-FACTORS = 1, 2, 4, 8  # of the trained length
-JUDGED = FACTORS.index(4)
-# A loss counts as unchanged if it rises by less than this share.
-MARGIN = 0.05
-LEARNT = 0.5  # of the way from chance to finding every secret at the trained length
-FOUND_MATTERS = 0.2  # of the secrets
 DROPPED_SHARE = 0.25  # of DroPE's updates, which come after its rotation is taken out
 GROWTHS = 0.0, 0.1, 0.2, 0.4, 0.8  # for `drope-scaled`
-# How many secrets a row has, and how many words a secret may be.
-SECRETS, WORDS = 2, 8
+SECRETS = 2  # in a row
 ADDED_TOKENS = SECRETS + WORDS + SECRETS * WORDS  # the questions, the answers, and each secret with each word
 SHORTEST, LONGEST = 16, 8192
 _OWN_SETTINGS = "positions", "max_positions", "vocab_size", "encoder_layers"
-
-Measure = Literal["loss", "found"]
-Readings = dict[str, dict[int, dict[Measure, list[float]]]]  # by name and seed, with a figure for each factor
-
-
-class Claim(NamedTuple):
-    text: str
-    source: str
-    first: tuple[str, int]  # a reading, and an index into FACTORS
-    second: tuple[str, int]
-    test: Literal["loss holds", "loss is lower", "finds more"]
-
-
-_PRESS, _PENG = "Press et al. 2021, arXiv 2108.12409", "Peng et al. 2023, arXiv 2309.00071"
-_DROPE = "Gelberg et al. 2025, arXiv 2512.12167"
-CLAIMS = [
-    Claim(
-        "Sinusoids let a model read longer texts than it was trained on.",
-        "Vaswani et al. 2017, section 3.5, as a hope",
-        ("sinusoidal", JUDGED),
-        ("sinusoidal", 0),
-        "loss holds",
-    ),
-    Claim("ALiBi lets a model read longer texts.", _PRESS, ("alibi", JUDGED), ("alibi", 0), "loss holds"),
-    *(
-        Claim(
-            f"With no more training, {title} reads a longer text better than plain rotary positions.",
-            _PENG,
-            (name, JUDGED),
-            (ROTARY, JUDGED),
-            "loss is lower",
-        )
-        for name, title in (("ntk-aware", "NTK-aware scaling"), ("yarn", "YaRN"))
-    ),
-    Claim(
-        "A model with no positions does better on longer texts than a rotary one.",
-        "Kazemnejad et al. 2023, arXiv 2305.19466, on reasoning tasks",
-        ("nope", JUDGED),
-        (ROTARY, JUDGED),
-        "loss is lower",
-    ),
-    Claim("DroPE loses nothing at the trained length.", _DROPE, (DROPE, 0), (ROTARY, 0), "loss holds"),
-    Claim(
-        "DroPE finds a distant secret more often than YaRN.",
-        _DROPE,
-        (f"{DROPE}, scaled", JUDGED),
-        ("yarn", JUDGED),
-        "finds more",
-    ),
-]
 
 
 def with_secrets(text: np.ndarray, generator: np.random.Generator, trained: int, first_id: int) -> np.ndarray:
@@ -293,14 +247,21 @@ class Extrapolation(Study):
         any_run = results.first
         lost: dict[Measure, list[str]] = {
             "loss": [
-                n for n in readings if untrained(_at(readings, n, "loss", 0).values(), any_run["chance"], 0)
+                n
+                for n in readings
+                if untrained(by_seed(readings, n, "loss", 0).values(), any_run["chance"], 0)
             ],
             "found": [
-                n for n in readings if untrained(_at(readings, n, "found", 0).values(), 1 / WORDS, 1, LEARNT)
+                n
+                for n in readings
+                if untrained(by_seed(readings, n, "found", 0).values(), 1 / WORDS, 1, LEARNT)
             ],
         }
         claims = [claim for claim in CLAIMS if {claim.first[0], claim.second[0]} <= readings.keys()]
-        verdicts = [self._verdict(claim, readings, any_run["chance"], len(claims)) for claim in claims]
+        budget = Budget(self.scale, self.seeds)
+        verdicts = [
+            verdict(claim, readings, self.length, any_run["chance"], budget, len(claims)) for claim in claims
+        ]
         verdicts += self._summary(readings, lost)
         method = (
             f"Each model trains on {any_run['text']} for {self.steps:,} updates, in rows of {self.length} "
@@ -320,64 +281,10 @@ class Extrapolation(Study):
         ]
         return Findings(method, verdicts, self._exhibits(readings), limits)
 
-    def _verdict(self, claim: Claim, readings: Readings, chance: float, comparisons: int) -> Verdict:
-        measure: Measure = "found" if claim.test == "finds more" else "loss"
-        spec = ".0%" if measure == "found" else ".2f"
-        means = {
-            f"{name} at {FACTORS[index] * self.length:,} tokens": fmean(
-                _at(readings, name, measure, index).values()
-            )
-            for name, index in (claim.first, claim.second)
-        }
-        listed = ", against ".join(f"{mean:{spec}} for {name}" for name, mean in means.items())
-        gap = _gap(readings, measure, claim.first, claim.second, comparisons)
-        budget = Budget(self.scale, self.seeds)
-        if measure == "found":
-            judge = Judge(self._secret_checks(claim, readings, means, budget), budget, FOUND_MATTERS, ".0%")
-            detail = f"{listed}: {gap:+.0%}." if gap else "The two share no seed."
-            return judge.direction(claim.text, gap, "above", detail, claim.source)
-        judge = Judge(self._loss_checks(claim, readings, chance, budget), budget, MARGIN)
-        detail = f"The loss is {listed}: {gap:+.1%}." if gap else "The two share no seed."
-        if claim.test == "loss holds":
-            detail += f" Up to {MARGIN:.0%} more is allowed."
-            return judge.direction(claim.text, gap, "below", detail, claim.source, mark=MARGIN)
-        return judge.direction(claim.text, gap, "below", detail, claim.source)
-
-    def _loss_checks(self, claim: Claim, readings: Readings, chance: float, budget: Budget) -> list[Check]:
-        rise = _gap(readings, "loss", (ROTARY, JUDGED), (ROTARY, 0))
-        known = (
-            f"Plain rotary positions must have a higher loss at {FACTORS[JUDGED]} times the trained length"
-        )
-        name, loss = max(_as_trained(claim, readings, "loss").items(), key=lambda item: item[1])
-        return [
-            control(known, rise, "above", budget),
-            floor("loss", {name: loss}, chance, 0.0, budget.more_work),
-            ceiling(
-                "loss", {name: loss}, chance, 0.0, "More work would not help. Give harder text with --data."
-            ),
-        ]
-
-    def _secret_checks(
-        self, claim: Claim, readings: Readings, means: dict[str, float], budget: Budget
-    ) -> list[Check]:
-        fall = _gap(readings, "found", (ROTARY, JUDGED), (ROTARY, 0))
-        known = (
-            f"Plain rotary positions must find fewer secrets at {FACTORS[JUDGED]} times the trained length"
-        )
-        name, found = min(_as_trained(claim, readings, "found").items(), key=lambda item: item[1])
-        shorter = "More work would not help. Try a shorter --length."
-        longer = "More work would not help. The task must be harder: try a longer --length."
-        return [
-            control(known, fall, "below", budget, spec=".0%"),
-            floor("share of secrets", {name: found}, 1 / WORDS, 1.0, budget.more_work, ".0%", edge=LEARNT),
-            floor("share of secrets", means, 1 / WORDS, 1.0, shorter, ".0%"),
-            ceiling("share of secrets", means, 1 / WORDS, 1.0, longer, ".0%"),
-        ]
-
     def _summary(self, readings: Readings, lost: Mapping[Measure, list[str]]) -> list[Verdict]:
         """Every reading, since a user's own scheme is in no claim."""
         figures = {
-            name: [fmean(_at(readings, name, measure, JUDGED).values()) for measure in ("loss", "found")]
+            name: [fmean(by_seed(readings, name, measure, JUDGED).values()) for measure in ("loss", "found")]
             for name in readings
             if name not in lost["loss"]
         }
@@ -407,7 +314,7 @@ class Extrapolation(Study):
         ]
         for measure, title, unit, spec, summed_up in kinds:
             figures = {
-                name: [summed_up(_at(readings, name, measure, i).values()) for i in range(len(lengths))]
+                name: [summed_up(by_seed(readings, name, measure, i).values()) for i in range(len(lengths))]
                 for name in readings
             }
             exhibits += [
@@ -426,32 +333,3 @@ class Extrapolation(Study):
             columns = {"positions": ""} | {f"{length:,} tokens": spec for length in lengths}
             exhibits.append(Table(title, columns, [[name, *each] for name, each in figures.items()]))
         return exhibits
-
-
-def _gap(
-    readings: Readings,
-    measure: Measure,
-    first: tuple[str, int],
-    second: tuple[str, int],
-    comparisons: int = 1,
-) -> Estimate | None:
-    """Paired by seed. For the loss it is a relative change."""
-    if not {first[0], second[0]} <= readings.keys():
-        return None
-    ours, theirs = (_at(readings, name, measure, index) for name, index in (first, second))
-    if measure == "found":
-        return paired(ours, theirs, comparisons)
-    ours, theirs = ({seed: math.log(loss) for seed, loss in each.items()} for each in (ours, theirs))
-    gap = paired(ours, theirs, comparisons)
-    return gap and gap.as_change()
-
-
-def _as_trained(claim: Claim, readings: Readings, measure: Measure) -> dict[str, float]:
-    names = claim.first[0], claim.second[0]
-    return {
-        f"{name} at the trained length": fmean(_at(readings, name, measure, 0).values()) for name in names
-    }
-
-
-def _at(readings: Readings, name: str, measure: Measure, index: int) -> dict[int, float]:
-    return {seed: reading[measure][index] for seed, reading in readings[name].items()}

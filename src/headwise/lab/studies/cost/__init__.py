@@ -14,10 +14,11 @@ import torch
 from headwise import registry
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
-from headwise.lab.common_size import COMMON, at_common_size, decoder_mechanisms
+from headwise.lab.common_size import at_common_size, decoder_mechanisms
 from headwise.lab.conformance.specimen import Specimen, Trial
 from headwise.lab.influence import influence_shares
 from headwise.lab.passes import FITTED, Pass, best_in_turns, layer_of, power, trial_of
+from headwise.lab.studies.cost.catalogue import CATALOGUE_WIDTH, MILLION, catalogue_exhibits
 from headwise.lab.studies.findings import Cell, Check, Figure, Findings, Lines, Series, Table, Verdict
 from headwise.lab.studies.judging import Budget, Judge, control, require_seeds
 from headwise.lab.studies.statistics import Estimate, estimate
@@ -46,7 +47,6 @@ TABLE_1 = {
 WIDTHS, HEAD_WIDTH = (64, 128, 256, 512), 64
 SHORTEST, LONGEST = 16, 8192
 PATH_LENGTHS = 32, 64, 128, 256
-CATALOGUE_WIDTH, MILLION = 256, 2**20
 ROUNDS = 2  # for which the layers take turns, in each repeat
 TOLERANCE = 0.35  # of a power
 TIME_MATTERS = 0.2  # a change in time that the study must be able to see before it reports none
@@ -168,7 +168,7 @@ class Cost(Study):
             verdicts.append(_path_verdict(paths))
             exhibits.append(_path_figure(paths))
         if listed:
-            exhibits += self._catalogue(listed, results.where(stage=_TRAINING))
+            exhibits += catalogue_exhibits(listed, results.where(stage=_TRAINING), self.lengths[-1] // 2)
         method = (
             "One causal layer, with its projections and random weights, passes over whole texts with no "
             f"gradients. Heads are {HEAD_WIDTH} wide. Texts of {SHORTEST} to {self.lengths[-1]:,} tokens "
@@ -293,46 +293,6 @@ class Cost(Study):
             ]
         peaks = {name: typical([timings[width][0][name]["peak"]], 1e6) for name in self.layers}
         return [*exhibits, plot(f"Peak memory for one text at width {width}", "MB", peaks)]
-
-    def _catalogue(self, listed: list[Result], trained: Results) -> list[Figure | Table]:
-        length = self.lengths[-1] // 2
-
-        def scatter(title: str, x: tuple[str, str, float], y: tuple[str, str, float], note: str) -> Lines:
-            series = [
-                Series(
-                    name,
-                    [each[x[1]] / x[2] for each in own],
-                    [each[y[1]] / y[2] for each in own],
-                    style="points",
-                    labels=[each.run.arm for each in own],
-                )
-                for name, grows in (("a cache that grows", True), ("a fixed state", False))
-                if (own := [each for each in listed if each["cache_grows"] == grows and each[x[1]]])
-            ]
-            return Lines(title, x[0], y[0], series, log_x=True, log_y=True, note=note)
-
-        measured = f"One layer of width {CATALOGUE_WIDTH}, with its default options, reads {length:,} tokens."
-        counted = (
-            f"A model of {COMMON['decoder_layers']} layers and width {COMMON['d_model']:,} writes one "
-            f"more token after {MILLION:,}. Its cache is in fp32."
-        )
-        time, state = ("time over attention's", "relative_time", 1), ("state, kB", "state_bytes", 1e3)
-        work, cache = ("GFLOP a token", "flops_at_a_million", 1e9), ("cache, MB", "cache_at_a_million", 1e6)
-        shown = time, ("peak, MB", "peak_bytes", 1e6), state, work, cache
-        rows = [[each.run.arm, *(each[key] / unit for _, key, unit in shown)] for each in listed]
-        columns = {"mechanism": ""} | {
-            heading: ",.2f" if unit in (1, 1e9) else ",.1f" for heading, _, unit in shown
-        }
-        for row, each in zip(rows, listed, strict=True):
-            own = trained.where(arm=each.run.arm)
-            row += [own.first["relative_time"], own.first["peak_bytes"] / 1e6] if own else [None, None]
-        columns |= {"training time over attention's": ",.2f", "training peak, MB": ",.1f"}
-        note = f"{measured} Training is a pass forwards and backwards. For GFLOP and cache: {counted}"
-        return [
-            scatter("Compute against cache, measured", state, time, measured),
-            scatter("Compute against cache at a million tokens, counted", cache, work, counted),
-            Table("The catalogue", columns, rows, note),
-        ]
 
 
 def path_length(trial: Trial, length: int) -> int | None:
