@@ -331,7 +331,7 @@ class Copier(torch.nn.Module):
 
     def __init__(self, reach):
         super().__init__()
-        self.reach = reach
+        self.reach, self.config = reach, ModelConfig()
 
     def table(self, _):
         return torch.zeros(1)
