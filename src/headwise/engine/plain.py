@@ -5,6 +5,7 @@ They run anywhere, and they define what a fast twin must compute.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from headwise.engine.span import Span
+from headwise.engine.tiling import in_tiles, queries_at_once
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:
@@ -76,19 +78,20 @@ def attention(query: Tensor, key: Tensor, value: Tensor, queries: Span, keys: Sp
             return _fused(query, key, value, None, sight._replace(causal=False))
         if not sight.causal or query.shape[1] == key.shape[1]:
             return _fused(query, key, value, None, sight)
+    if query.shape[1] > queries_at_once(query, key):
+        return in_tiles(partial(_masked, sight), query, key, value, queries.pos, keys.pos, sight.causal)
     return _fused(query, key, value, _shared_mask(queries, keys, sight, query.dtype), sight)
+
+
+def _masked(sight: Sight, q: Tensor, k: Tensor, v: Tensor, query_pos: Tensor, key_pos: Tensor) -> Tensor:
+    return _fused(q, k, v, _mask(query_pos, key_pos, sight, q.dtype), sight)
 
 
 def _windowed(
     query: Tensor, key: Tensor, value: Tensor, queries: Span, keys: Span, sight: Sight, window: int
 ) -> Tensor:
-    outputs = [
-        _fused(q, k, v, _mask(query_pos, key_pos, sight, query.dtype), sight)
-        for q, k, v, query_pos, key_pos in window_blocks(
-            query, key, value, queries, keys, sight.causal, window
-        )
-    ]
-    return torch.cat(outputs, 1)
+    blocks = window_blocks(query, key, value, queries, keys, sight.causal, window)
+    return torch.cat([_masked(sight, *block) for block in blocks], 1)
 
 
 def window_blocks(

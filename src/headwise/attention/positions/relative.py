@@ -23,7 +23,7 @@ CARD = Card(
     problem="Absolute positions do not say directly how far apart two tokens are.",
     answers=("position",),
     time="quadratic",
-    memory="quadratic",
+    memory="linear",
     state="linear",
     oracle="transformers' Wav2Vec2BertSelfAttention, for the keys' term",
     small=("clip=3",),

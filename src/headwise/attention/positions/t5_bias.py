@@ -28,7 +28,7 @@ CARD = Card(
     used_in=("T5",),
     answers=("position",),
     time="quadratic",
-    memory="quadratic",
+    memory="linear",
     state="linear",
     oracle="transformers' T5Attention",
     small=("buckets=8, max_distance=11",),

@@ -14,6 +14,7 @@ from headwise.attention.softmax import flex
 from headwise.attention.stores import State
 from headwise.engine.plain import window_blocks
 from headwise.engine.span import Context, KeyStore, Span
+from headwise.engine.tiling import in_tiles
 from headwise.errors import HeadwiseError
 from headwise.registry import Kind
 
@@ -36,6 +37,8 @@ class SoftmaxMixer(Mixer):
             or any(weighting.defines("adjust", Weighting) for weighting in site.weightings)
             or any(site.positions.defines(hook, Positions) for hook in ("add_scores", "add_values"))
         )
+        # A decoder's queries come one at a time. In an encoder, a weighting may let them affect each other.
+        self._by_query = site.form != "bidirectional" or flex.has_kernel_weightings(site)
 
     def attend(
         self,
@@ -77,18 +80,23 @@ class SoftmaxMixer(Mixer):
         query_pos, key_pos = (grid.span().pos for grid in packed) if packed else (span.pos, keys.pos)
         if (beams := len(query) // len(key)) > 1:
             key, value, key_pos = (part.repeat_interleave(beams, 0) for part in (key, value, key_pos))
-        tiles = [Tile(query, key, value, query_pos, key_pos)]
-        if window is not None and not _records(span):
-            blocks = window_blocks(query, key, value, Span(query_pos), Span(key_pos), self.causal, window)
-            tiles = [Tile(*block) for block in blocks]
-        outputs = []
-        for tile in tiles:
+
+        def attend(*parts: Tensor) -> Tensor:
+            tile = Tile(*parts)
             seen = None if visible is None else visible(tile)
             weights = self.weights(tile, seen if window is None else tile.offsets.abs() < window, scale)
             if span.context is not None and span.context.maps is not None:
                 span.context.maps[self.site.place] = self._by_number(weights.detach())
-            outputs.append(self.mix(weights, tile))
-        return packed[0].pack(torch.cat(outputs, 1)) if packed else torch.cat(outputs, 1)
+            return self.mix(weights, tile)
+
+        if window is not None and not _records(span):
+            blocks = window_blocks(query, key, value, Span(query_pos), Span(key_pos), self.causal, window)
+            heads = torch.cat([attend(*block) for block in blocks], 1)
+        elif self._by_query and visible is None and not _records(span):
+            heads = in_tiles(attend, query, key, value, query_pos, key_pos, self.causal)
+        else:
+            heads = attend(query, key, value, query_pos, key_pos)
+        return packed[0].pack(heads) if packed else heads
 
     def attend_tile(self, tile: Tile, visible: Tensor | None = None, scale: float | None = None) -> Tensor:
         """[B, T, H, d_v], for a mechanism that gathers its own keys. `visible` broadcasts to [B, H, T, S]."""

@@ -36,7 +36,6 @@ def serves(site: Site, query: Tensor) -> bool:
 
 
 def fits(site: Site, query: Tensor) -> bool:
-    hooks = "compare", "adjust", "normalize"
     return (
         site.form != "cross"
         and not site.dropout
@@ -44,10 +43,16 @@ def fits(site: Site, query: Tensor) -> bool:
         and not any(
             site.positions.defines(hook, Positions) for hook in ("score_bias", "add_scores", "add_values")
         )
-        and all(
-            isinstance(part, FlexWeighting) or not any(part.defines(hook, Weighting) for hook in hooks)
-            for part in site.weightings
-        )
+        and has_kernel_weightings(site)
+    )
+
+
+def has_kernel_weightings(site: Site) -> bool:
+    """Whether all that act on the scores can be put in a kernel's terms, and so treat each query alone."""
+    hooks = "compare", "adjust", "normalize"
+    return all(
+        isinstance(part, FlexWeighting) or not any(part.defines(hook, Weighting) for hook in hooks)
+        for part in site.weightings
     )
 
 

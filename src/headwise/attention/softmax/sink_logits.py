@@ -23,7 +23,7 @@ CARD = Card(
     used_in=("gpt-oss",),
     answers=("quality",),
     time="quadratic",
-    memory="quadratic",
+    memory="linear",
     state="linear",
     oracle="transformers' GptOssAttention",
 )

@@ -25,7 +25,7 @@ CARD = Card(
     used_in=("Gemma 2",),
     answers=("quality",),
     time="quadratic",
-    memory="quadratic",
+    memory="linear",
     state="linear",
     oracle="transformers' Gemma2 attention",
     small=("cap=1.5",),
