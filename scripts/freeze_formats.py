@@ -1,9 +1,10 @@
 """Save a tiny model of each kind, and a stopped run of each, with what they gave when they were saved.
 
-    python scripts/freeze_formats.py NAME
+    python scripts/freeze_formats.py NAME [RUN]...
 
 writes tests/promises/formats/NAME/. Run it whenever a format gets a new version, and never change an older
-folder: the tests open them all, as a user's models would be opened after an upgrade.
+folder: the tests open them all, as a user's models would be opened after an upgrade. For a new kind of model
+in an old version, name its runs alone.
 """
 
 import contextlib
@@ -58,6 +59,15 @@ RUNS = {
     "texts": {"data": ["data/labels.csv"], "task": "classification", "settings": ENCODER | PIECES},
     "pictures": {"data": ["data/pictures"], "task": "classification", "settings": ENCODER},
     "parser": {"data": ["data/trees.mrg"], "task": "parsing", "settings": BOTH},
+    "mask-predict": {
+        "data": ["data/pairs.en", "data/pairs.de"],
+        "settings": BOTH | PIECES | {"decoding": "mask-predict"},
+    },
+    "diffusion": {
+        "data": ["data/pairs.en"],
+        "task": "lm",
+        "settings": TEXT | {"decoder_layers": 1, "vocabulary": "character", "decoding": "diffusion"},
+    },
 }
 
 
@@ -145,24 +155,25 @@ def output(config, shapes):
     return [round(value, 5) for value in hidden[-2:, :3].flatten().tolist()]
 
 
-def freeze():
+def freeze(names):
     write_data(Path("data"))
-    for name, arguments in RUNS.items():
-        train(arguments, f"models/{name}")
+    runs = {}
+    for name in names or RUNS:
+        train(RUNS[name], f"models/{name}")
         Path(f"models/{name}/curve.png").unlink()
-        stop_halfway(arguments, f"stopped/{name}")
-    write_json(
-        Path("runs.json"), {n: {"arguments": RUNS[n], "gives": behaviour(f"models/{n}")} for n in RUNS}
-    )
-    lines = (json.dumps({choice: saved}, separators=",:")[1:-1] for choice, saved in mechanisms())
-    write_text(Path("mechanisms.json"), "{\n" + ",\n".join(lines) + "\n}\n")
+        stop_halfway(RUNS[name], f"stopped/{name}")
+        runs[name] = {"arguments": RUNS[name], "gives": behaviour(f"models/{name}")}
+    write_json(Path("runs.json"), runs)
+    if not names:
+        lines = (json.dumps({choice: saved}, separators=",:")[1:-1] for choice, saved in mechanisms())
+        write_text(Path("mechanisms.json"), "{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2 or (FORMATS / sys.argv[1]).exists():
+    if len(sys.argv) < 2 or (FORMATS / sys.argv[1]).exists():
         sys.exit(f"Give a name that is not yet in {FORMATS}.")
     FORMATS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, atomic(FORMATS / sys.argv[1]) as partial:
         with contextlib.chdir(scratch):
-            freeze()
+            freeze(sys.argv[2:])
         shutil.copytree(scratch, partial)
