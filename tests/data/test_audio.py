@@ -105,6 +105,19 @@ def test_a_file_that_is_cut_short_says_so(write_sound, babble, tmp_path, suffix,
     assert "talk is damaged" in damage and 2 < len(samples) / 16000 < 6
 
 
+@pytest.mark.parametrize(("suffix", "codec"), [("flac", "flac"), ("ogg", "libopus"), ("mp3", "libmp3lame")])
+def test_a_hole_in_the_middle_is_damage(write_sound, babble, tmp_path, suffix, codec):
+    content = bytearray(write_sound(tmp_path / f"a.{suffix}", babble(12), codec=codec).read_bytes())
+    sixth = len(content) // 6
+    content[3 * sixth : 4 * sixth] = bytes(sixth)
+    assert "talk is damaged" in read(bytes(content))[1]
+
+
+def test_two_mp3s_end_to_end_are_whole(write_sound, babble, tmp_path):
+    samples, damage = read(2 * write_sound(tmp_path / "a.mp3", babble(3), codec="libmp3lame").read_bytes())
+    assert damage is None and len(samples) / 16000 == pytest.approx(6, abs=0.3)
+
+
 def test_a_playlist_is_not_followed(write_sound, babble, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_sound(tmp_path / "other.wav", babble(1))

@@ -75,7 +75,7 @@ def test_right_guesses_save_passes():
 def test_the_command_gives_the_greedy_translation(cli, trained, corpus):
     greedy = cli("translate", trained, corpus[0], "--beam", 1)
     assert cli("translate", trained, corpus[0], "--jacobi", 4) == greedy and greedy[1]
-    assert "no wider --beam" in cli("translate", trained, corpus[0], "--jacobi", 4, "--beam", 2)[2]
+    assert "no wider beam" in cli("translate", trained, corpus[0], "--jacobi", 4, "--set", "beam=2")[2]
 
 
 def test_settings_that_cannot_be_honoured_are_named(trained, random_model):

@@ -239,18 +239,23 @@ def _score_text(
 
 def _print_text_scores(scores: "TextScores", other: "TextScores | None", against: str | None) -> None:
     documents = "1 document" if scores.documents == 1 else f"{scores.documents:,} documents"
+    bound = "at most " if scores.is_bound else ""
     rows = {
         "text": f"{scores.tokens:,} tokens, {scores.bytes:,} bytes, {documents}",
         "window": f"{scores.context:,} tokens, stride {scores.stride:,}, {scores.precision}",
-        "loss": f"{scores.loss:.4f} nats a token",
-        "perplexity": f"{scores.perplexity:.2f}",
-        "bits per byte": f"{scores.bits_per_byte:.4f}",
+        "loss": f"{bound}{scores.loss:.4f} nats a token",
+        "perplexity": f"{bound}{scores.perplexity:.2f}",
+        "bits per byte": f"{bound}{scores.bits_per_byte:.4f}",
     }
     if other:  # only this figure compares two vocabularies
         rows["against"] = (
             f"{scores.bits_per_byte - other.bits_per_byte:+.4f} on the {other.bits_per_byte:.4f} "
             f"bits per byte of {against} ({other.context:,} tokens, stride {other.stride:,})"
         )
+        if scores.is_bound or other.is_bound:
+            rows["against"] += (
+                "\nA diffusion model's figure is an upper bound, so it may be better than this."
+            )
     options.print_rows(rows)
 
 

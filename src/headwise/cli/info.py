@@ -92,6 +92,10 @@ def _shape_rows(shape: "ModelConfig") -> dict[str, str]:
         rows["vocabulary"] = f"{shape.vocab_size:,}{', tied' if shape.tie_embeddings else ''}"
     if not shape.decoder_layers:
         return rows | {"pooling": f"{shape.pooling}, then {shape.pooler}" if shape.pooler else shape.pooling}
+    if shape.decoding == "mask-predict":  # which keeps nothing from one pass to the next
+        return rows | {"decoding": shape.decoding}
+    if shape.is_parallel:
+        rows["decoding"] = f"{shape.decoding}, in blocks of {shape.block_tokens}"
     return rows | {
         "cache": f"{cache_bytes_per_token(shape):,} bytes a token, "
         f"and {cache_bytes(shape, shape.max_positions):,} at the last position, in fp32"
@@ -157,10 +161,11 @@ def _predictor_rows(model: "StoredModel") -> dict[str, str]:
 
 
 def _search(model: "StoredModel") -> dict[str, Any]:
-    from headwise.decoding.beam import SearchConfig
+    from headwise.decoding.beam import SearchConfig, unused_settings
     from headwise.schema import build
 
-    return dataclasses.asdict(build(SearchConfig, model.search))
+    search = dataclasses.asdict(build(SearchConfig, model.search))
+    return {name: value for name, value in search.items() if name not in unused_settings(model.config)}
 
 
 def _listed(values: Mapping[str, Any]) -> str:

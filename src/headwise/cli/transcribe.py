@@ -71,11 +71,13 @@ def transcribe(
         raise HeadwiseError(f"{model} is a file. Name a model first, such as openai/whisper-base.")
     if translator and not target_lang:
         raise HeadwiseError("--translator needs --target-lang, the language to translate into.")
+    output = None if output == "-" else output
     kind = _format_of(format_name, as_json, output)
     targets = _targets(audio, output, kind, overwrite)
     require_decoder()
     transcriber: Transcriber = options.load_model(model, "speech", device, precision, threads)
-    transcriber.language(source_lang)  # a bad language or beam is no file's fault
+    if transcriber.language(source_lang) is None:  # a bad language or beam is no file's fault
+        source_lang = None
     transcriber.beam(beam)
     load = partial(
         options.load_model, task="translation", device=device, precision=precision, threads=threads
@@ -122,7 +124,7 @@ def _targets(audio: list[str], output: str | None, kind: str, overwrite: bool) -
         if len(audio) > 1 and kind in ("srt", "vtt"):
             raise HeadwiseError("Each recording needs a subtitle file of its own. Name a folder with -o.")
         return [None] * len(audio)
-    if names_folder(output) or (len(audio) > 1 and not Path(output).suffix):
+    if names_folder(output) or not Path(output).suffix:
         targets = [Path(output, f"{Path(name).stem}.{kind}") for name in audio]
     elif len(audio) > 1:
         raise HeadwiseError(

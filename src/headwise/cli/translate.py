@@ -137,8 +137,6 @@ def translate(
         download_translator(order.model, order.source_lang, order.target_lang)  # refuses a language first
         return options.load_model(order.model, "translation", device, precision, threads, assignments)
 
-    if jacobi is not None and max(beam or 1, n_best) > 1:
-        raise HeadwiseError("--jacobi is greedy search, so it takes no wider --beam and no --n-best.")
     searching = {"passes": passes, "jacobi": jacobi}
     assignments = [*(assignments or []), *(f"{name}={n}" for name, n in searching.items() if n is not None)]
     update = update or check or bool(review)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # Playlists are left out, since FFmpeg would open whatever files and addresses they name.
 _CONTAINERS = "aac,ac3,aiff,amr,asf,au,avi,caf,flac,flv,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav"
 _LENGTH_IS_GUESSED = "aac", "ac3", "amr", "mp3", "mpeg", "mpegts"  # from the bit rate, or the last packet
+_NO_GAPS = "flac", "ogg"  # their clocks count samples. Others may skip where a recorder was paused.
 _CANCELLED = 0.25  # a mix this much weaker than it should be has a channel that was wired backwards
 _BLOCK_SECONDS = 5
 _GAPS = 0.1, 600  # seconds. A shorter gap in a file's clock is rounding, and a longer one is a reset.
@@ -48,6 +49,7 @@ class AudioFile:
             ) from None
         self._stream = self._container.streams.best("audio")
         if self._stream is None or self._stream.codec_context is None:
+            self._container.close()
             raise HeadwiseError(f"{name} has no sound track that can be read.")
 
     @property
@@ -73,7 +75,7 @@ class AudioFile:
             raise HeadwiseError(f"{self.name} is empty or damaged: it holds no sound.")
         if is_exact and declared and count / RATE < declared - 1:
             self.damage = (
-                f"{self.name} is damaged: it ends after {count / RATE:,.1f} of its {declared:,.1f} s."
+                f"{self.name} is damaged: only {count / RATE:,.1f} of its {declared:,.1f} s could be read."
             )
 
     def _resampled(self, frames: Iterator["AudioFrame"]) -> Iterator[np.ndarray]:
@@ -92,6 +94,8 @@ class AudioFile:
         for frame in self._decoded():
             start = expected if frame.time is None else frame.time
             if _GAPS[0] < start - expected < _GAPS[1]:
+                if self._container.format.name in _NO_GAPS:
+                    self._note_damage(expected)
                 yield from self._silence(start - expected)
             expected = start + frame.samples / frame.rate
             yield frame
@@ -112,7 +116,8 @@ class AudioFile:
                     frames = packet.decode()
                 except self._av.FFmpegError:
                     frames = []
-                    self._note_damage(seconds)
+                    if not bytes(packet).startswith((b"ID3", b"TAG")):  # as where two MP3s were joined
+                        self._note_damage(seconds)
                 seconds += sum(frame.samples / frame.rate for frame in frames)
                 yield from frames
         except (self._av.FFmpegError, OSError, ValueError):

@@ -6,9 +6,9 @@
 so a result does not depend on its batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -47,12 +47,6 @@ class SearchConfig:
                 f"length_penalty must be at most {MOST_PENALTY}, not {self.length_penalty:g}."
             )
 
-    def require_fit(self, model: ModelConfig) -> None:
-        """Refuse a setting that this model's way of decoding would ignore."""
-        for name in ("jacobi", "no_repeat_ngram") if model.is_parallel else ("passes",):
-            if getattr(self, name) is not None:
-                raise HeadwiseError(f"Setting {name} is not for a model whose decoding is {model.decoding}.")
-
     @property
     def candidates(self) -> int:
         """The next tokens to take from each row. One may end the text, which a beam must outlast."""
@@ -64,6 +58,17 @@ class SearchConfig:
     def penalties(self, longest: int) -> np.ndarray:
         """For each length from 0."""
         return (((5 + np.arange(longest + 1)) / 6) ** self.length_penalty).astype(np.float32)
+
+
+def unused_settings(model: ModelConfig) -> tuple[str, ...]:
+    """Those of a `SearchConfig` that this model's way of decoding would ignore."""
+    return ("length_penalty", "no_repeat_ngram", "jacobi") if model.is_parallel else ("passes",)
+
+
+def require_used(given: Mapping[str, Any], model: ModelConfig) -> None:
+    for name in unused_settings(model):
+        if given.get(name) is not None:
+            raise HeadwiseError(f"Setting {name} is not for a model whose decoding is {model.decoding}.")
 
 
 class Tokens(NamedTuple):

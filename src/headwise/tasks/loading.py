@@ -119,17 +119,19 @@ def download_translator(model: str, source_lang: str | None, target_lang: str | 
 
 
 def with_settings(stored: "StoredModel", settings: Mapping[str, Any] | None) -> "StoredModel":
-    from headwise.decoding.beam import SearchConfig
+    from headwise.decoding.beam import SearchConfig, require_used
     from headwise.model.changes import changed_config
 
     changes = dict(settings or {})
     if stored.task == "translation":
-        asked = {name: changes.pop(name) for name in field_names(SearchConfig) if name in changes}
-        greedy = {"beam": 1} if "jacobi" in asked else {}
-        search = {**stored.search, **greedy, **check_types(SearchConfig, asked)}
+        asked = check_types(
+            SearchConfig, {n: changes.pop(n) for n in field_names(SearchConfig) if n in changes}
+        )
+        require_used(asked, stored.config)
         if asked:
-            build(SearchConfig, search).require_fit(stored.config)
-            stored = replace(stored, search=search)
+            greedy = {"beam": 1} if asked.get("jacobi") else {}
+            stored = replace(stored, search={**stored.search, **greedy, **asked})
+            build(SearchConfig, stored.search)
     return replace(stored, config=changed_config(stored.config, changes, stored.name)) if changes else stored
 
 

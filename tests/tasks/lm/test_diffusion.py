@@ -119,6 +119,11 @@ def test_it_writes_past_its_context_and_is_given_a_bound(folder):
     assert "at most" in (folder / "README.md").read_text()
 
 
+def test_evaluate_says_that_its_figures_are_bounds(cli, folder, tmp_path):
+    (text := tmp_path / "verse.txt").write_text(VERSE)
+    assert cli("evaluate", folder, text)[1].count("at most") == 3
+
+
 def test_the_command_shows_the_text_filling_in(cli, folder):
     _, out, error = cli(
         "generate", folder, VERSE[:16], "--max-tokens", 8, "--passes", 4, "--temperature", 0, "--show-passes"

@@ -52,6 +52,15 @@ def test_each_burst_of_speech_lies_whole_in_one_window(babble, seed):
         assert any(first <= start + 3 and end - 3 <= last for first, last in found)
 
 
+@pytest.mark.parametrize("pitch", [0, 50, 60, 1000])
+def test_a_voice_is_found_under_a_louder_hum_or_offset(babble, pitch):
+    voice = babble(8)
+    voice = 0.01 * voice / voice.std()
+    hum = 0.4 * np.cos(2 * np.pi * pitch * TIME[: len(voice)])  # about 30 dB above it
+    clean, hummed = (sum(each.voiced.sum() for each in windows(sound)) for sound in (voice, voice + hum))
+    assert hummed > 0.9 * clean > 500
+
+
 def test_memory_does_not_grow_with_the_recording(babble):
     def peak(blocks):
         tracemalloc.start()

@@ -34,6 +34,11 @@ def test_it_learns_the_words_and_the_lengths(folder, sentences):
     assert quick_scores([each.text for each in results], references)[0] > 80
 
 
+def test_info_gives_its_decoding_and_only_the_settings_that_it_uses(cli, folder):
+    shown = cli("info", folder)[1]
+    assert "mask-predict" in shown and "passes 10" in shown and "length_penalty" not in shown
+
+
 def test_it_runs_behind_the_guards(cli, folder, sentences, tmp_path):
     (page := tmp_path / "page.md").write_text(f"# {sentences[0][0]}\n\n**{sentences[0][1]}**\n")
     assert cli("translate", folder, page, "-o", tmp_path / "out.md", "--passes", 4)[0] == 0
@@ -51,6 +56,7 @@ def test_it_runs_behind_the_guards(cli, folder, sentences, tmp_path):
     [
         (["generate", "{model}", "Hello"], "cannot continue a prompt"),
         (["translate", "{model}", "{text}", "--jacobi", "4"], "jacobi is not for"),
+        (["translate", "{model}", "{text}", "--set", "length_penalty=2"], "length_penalty is not for"),
         (["translate", "{model}", "{text}", "--passes", "0"], "passes must be above 0"),
         (["translate", "{model}", "{text}", "--set", "decoding=autoregressive"], "Only a new model"),
         (["export", "{model}", "--format", "ctranslate2", "--out", "{out}"], "decoding is mask-predict"),

@@ -63,7 +63,7 @@ def score_texts(
 ) -> TextScores:
     """Each token is scored once. A document's first is predicted from the start or end-of-text token."""
     is_bound = model.config.is_parallel
-    most = model.config.max_positions - is_bound  # such a model is also fed a window's last token
+    most = model.config.max_positions - (1 if is_bound else 0)  # it is also fed a window's last token
     context = min(most, USUAL_CONTEXT) if context is None else context
     stride = max(context // 2, 1) if stride is None else stride
     if not (is_bound and model.task == "lm"):

@@ -29,6 +29,7 @@ from headwise.tasks.speech.windows import Window, windows_of
 Audio: TypeAlias = str | os.PathLike[str] | BinaryIO | np.ndarray
 
 BEAM, MAX_BEAM = 5, 32
+LOUDEST = 8  # a decoder may overshoot 1, but never by so much as samples on the scale of integers do
 BATCH = 4  # windows that are searched together. The first batch also settles the language.
 
 
@@ -58,7 +59,7 @@ class Transcriber:
         The language is detected unless it is given. `beam` is 5 by default, and 1 is greedy. `progress` is
         told, from time to time, how many seconds have been read, and how many the file says that it has.
         """
-        language, beam = self.language(source_lang), self.beam(beam)
+        asked, beam = self.language(source_lang), self.beam(beam)
         with ExitStack() as stack:
             blocks, samples = _blocks_of(audio, stack), 0
             total = blocks.declared_seconds if isinstance(blocks, AudioFile) else None
@@ -71,11 +72,11 @@ class Transcriber:
                         progress(samples / RATE, total)
                     yield block
 
-            segments, language = self._segments(self._windows(counted()), language, beam)
+            segments, language = self._segments(self._windows(counted()), asked, beam)
         seconds = samples / RATE
         # The last frame or two lie past the end.
         kept = tuple(replace(each, end=min(each.end, seconds)) for each in segments if each.start < seconds)
-        is_known = source_lang or any(each.text for each in kept)
+        is_known = asked or any(each.text for each in kept)
         damage = blocks.damage if isinstance(blocks, AudioFile) else None
         return Transcript(kept, plain_tag(language) if is_known else None, seconds, damage)
 
@@ -85,7 +86,7 @@ class Transcriber:
 
     def language(self, asked: str | None) -> str | None:
         """The model's code for a tag or a name. One that it does not know is an error."""
-        if not (tag := language_of_flag(asked)):
+        if asked == "auto" or not (tag := language_of_flag(asked)):
             return None
         if code := closest_tag(tag, self.source_langs):
             return code
@@ -135,7 +136,7 @@ class Transcriber:
 
 def _blocks_of(audio: Audio, stack: ExitStack) -> Iterable[np.ndarray]:
     if isinstance(audio, np.ndarray):
-        if audio.ndim != 1 or audio.dtype.kind != "f" or not np.isfinite(audio).all():
+        if audio.ndim != 1 or audio.dtype.kind != "f" or not (np.abs(audio) <= LOUDEST).all():
             raise HeadwiseError("Samples must be one channel of finite floats from -1 to 1, at 16 kHz.")
         return (audio[start : start + 5 * RATE] for start in range(0, len(audio), 5 * RATE))
     if not isinstance(audio, str | os.PathLike):

@@ -22,7 +22,10 @@ BRIDGED_FRAMES = 30  # a gap this short lies within a phrase
 
 def voiced(frames: np.ndarray) -> np.ndarray:
     """For each of the frames, [frames, bands], whether someone may be speaking."""
-    is_broad = (frames > frames.max(1, keepdims=True) - DEPTH).mean(1) > TONE_SHARE
+    # A hum may be far louder than the voice beside it, so only the bands that rise can set a frame's peak.
+    rises = frames - ndimage.grey_opening(frames, (STEADY_FRAMES, 1)) > SWELL / 2
+    peaks = np.where(rises, frames, frames.min()).max(1, keepdims=True)
+    is_broad = (frames > peaks - DEPTH).mean(1) > TONE_SHARE
     levels = _levels(frames)
     steady = ndimage.grey_opening(levels, (1, STEADY_FRAMES))
     swells = is_broad & ((levels - steady).max(0) > SWELL)

@@ -42,8 +42,9 @@ class EncoderDecoder(Backend):
         self.runner = Runner(stored.config, stored.weights, runtime)
         self.stored = replace(stored, weights={})  # the runner has them, perhaps in a smaller form
         self.routes = [(tuple(route.sources), tuple(route.targets)) for route in stored.languages.routes]
-        no_guesses = self.search.jacobi and not self.runner.backend.rewinds and NO_GUESSES
-        self.notices = tuple(filter(None, [*stored.notices, self.runner.runtime.notice, no_guesses or None]))
+        self.notices = tuple(filter(None, [*stored.notices, self.runner.runtime.notice]))
+        if self.search.jacobi and not self.runner.backend.rewinds:
+            self.notices += (NO_GUESSES,)
         self.default_beam, self.doubt_limit = self.search.beam, stored.doubt_limit
 
     def translate(self, texts: Sequence[str], options: Options) -> list[list[Candidate]]:
@@ -76,6 +77,8 @@ class EncoderDecoder(Backend):
     def generator(self, options: Options) -> SequenceGenerator:
         stored = self.stored
         direction = stored.languages.choose(options.source_lang, options.target_lang, stored.name)
+        if self.search.jacobi and options.beam > 1 and not options.is_retry:
+            raise HeadwiseError("Jacobi decoding is greedy search, so it takes no wider beam and no n-best.")
         search = replace(self.search, beam=options.beam)
         return SequenceGenerator(
             self.runner,

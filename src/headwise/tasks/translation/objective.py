@@ -23,7 +23,7 @@ from headwise.training.config import TrainingConfig
 
 def longest_target(config: ModelConfig) -> int:
     """A parallel decoder is fed both the start and the end token, and any other only the start."""
-    return config.max_positions - config.is_parallel
+    return config.max_positions - (1 if config.is_parallel else 0)
 
 
 def pair_loss(

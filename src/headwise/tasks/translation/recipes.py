@@ -4,7 +4,8 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from headwise.decoding.beam import SearchConfig
+from headwise.decoding.beam import SearchConfig, require_used
+from headwise.decoding.mask_predict import USUAL_PASSES
 from headwise.engine.hardware import Runtime
 from headwise.model.config import ModelConfig, preset_shape
 from headwise.pretrained.stored import StoredModel
@@ -32,9 +33,6 @@ class Plan:
     training: TrainingConfig
     search: SearchConfig
 
-    def __post_init__(self) -> None:
-        self.search.require_fit(self.model)
-
 
 def make_plan(
     settings: Settings,
@@ -53,8 +51,10 @@ def make_plan(
     else:
         model, training, search = _fast(settings, resources, teacher)
     training["teacher_beam"] = teacher_beam(settings)
+    shape = ModelConfig(**(model if base else model | settings.model))  # a base's have been fitted to it
+    require_used(settings.search, shape)
     return Plan(
-        ModelConfig(**(model if base else model | settings.model)),  # a base's have been fitted to it
+        shape,
         TrainingConfig(**(training | settings.training)),
         SearchConfig(**(search | settings.search)),
     )
@@ -103,7 +103,8 @@ def _fast(settings: Settings, resources: Resources, teacher: StoredModel | None)
     model = shape | {"dropout": dropout, "embedding_dropout": on_embeddings}
     training = optimization(settings, width, steps, epochs, new=True)
     training |= {"batch_tokens": batch_tokens, "batch_by_length": False}
-    return model, training, {"max_length_ratio": 2.0, "max_length_extra": 10}
+    passes = USUAL_PASSES if _is_parallel(settings) else None
+    return model, training, {"max_length_ratio": 2.0, "max_length_extra": 10, "passes": passes}
 
 
 def _continued(settings: Settings, resources: Resources, base: StoredModel) -> Choices:
