@@ -205,7 +205,9 @@ def test_translators_that_have_all_mastered_the_text_are_not_ranked():
 
 def test_a_comparison_that_cannot_see_half_of_the_training_says_nothing():
     verdicts = verdicts_on(Compare(), lambda run: 3.0 if run.arm == "transformer" else 2.0)
-    assert [faults(verdict) for verdict in verdicts.values()] == [{"control": "Try --scale 4."}] * 2
+    assert [faults(verdict) for verdict in verdicts.values()] == [
+        {"control": "Try --scale 4, with another --out."}
+    ] * 2
 
 
 def test_the_ablation_runs(lab, corpus):
@@ -312,6 +314,21 @@ def hybrid_verdicts(copying, room=16):
 def test_the_hybrid_study_finds_planted_effects():
     verdicts = hybrid_verdicts(lambda full: 0.8 * bool(full))
     assert [each.outcome for each in verdicts] == ["no difference shown", "supported", "supported"]
+
+
+def test_a_hybrid_that_copies_a_little_has_not_restored_copying():
+    assert hybrid_verdicts(lambda full: {4: 0.8, 0: 0.05}.get(full, 0.06))[2].outcome == "contradicted"
+
+
+def test_a_claim_about_bleu_is_not_judged_at_no_bleu():
+    def bleu(run):
+        return 0.3 if "smoothing" in run.arm else 0.1
+
+    verdicts = verdicts_on(
+        Ablation(rows=("D",)), lambda run: 3.5 if "positions" in run.arm else 3.0, bleu=bleu
+    )
+    (verdict,) = (each for claim, each in verdicts.items() if "BLEU" in claim)
+    assert set(faults(verdict)) == {"floor"}
 
 
 def test_a_hybrid_is_not_judged_on_rows_that_fit_in_a_fixed_state():

@@ -50,7 +50,21 @@ def test_no_difference_is_reported_only_by_a_study_that_could_have_seen_one():
 def test_two_things_are_level_only_if_the_whole_interval_says_so():
     judge, borderline = Judge([], BUDGET, matters=0.02), estimate([0.019, 0.02, 0.021])
     outcomes = [judge.level("claim", gap).outcome for gap in (QUIET, CLEAR, borderline, NOISY)]
-    assert outcomes == ["supported", "contradicted", "no difference shown", "uninformative"]
+    assert outcomes == ["supported", "contradicted", "uninformative", "uninformative"]
+
+
+def test_an_interval_across_a_margin_is_no_finding_of_no_difference():
+    judge, gap = Judge([], BUDGET, matters=0.05), estimate([0.043, 0.046, 0.049])
+    verdict = judge.direction("It loses under 5%.", gap, "below", mark=0.05)
+    assert gap.sign and verdict.outcome == "uninformative"
+    assert f"--seeds {samples_to_see(0.004, gap)} " in verdict.failed_checks[0].remedy
+
+
+def test_the_seeds_that_would_do_allow_for_other_comparisons():
+    gap = estimate([0, 0.01, 0.02], comparisons=7)
+    needed = samples_to_see(0.02, gap)
+    spreads = (estimate(0.01 * np.arange(n) / np.arange(n).std(ddof=1), 7) for n in (needed - 1, needed))
+    assert [each.smallest_effect <= 0.02 for each in spreads] == [False, True]
 
 
 @pytest.mark.parametrize(

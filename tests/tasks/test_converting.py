@@ -1,5 +1,6 @@
 """`headwise attention convert`, on a toy that has learnt to use its attention."""
 
+import itertools
 import json
 import math
 import re
@@ -18,6 +19,7 @@ from headwise import HeadwiseError, ModelConfig, Transformer, registry
 from headwise.engine.hardware import choose_runtime
 from headwise.pretrained.opening import open_model
 from headwise.tasks.converting import run
+from headwise.tasks.converting.objective import Imitation
 from headwise.tasks.converting.passes import read_rows
 from headwise.tasks.converting.predictions import Predictions
 from headwise.tasks.converting.starting import fit_layers, with_new_layers
@@ -109,8 +111,22 @@ def test_old_weights_beat_random_ones_and_training_helps_both(convert):
     assert inherited["start"]["divergence"] < random["trained"]["divergence"] < random["start"]["divergence"]
 
 
+@pytest.mark.parametrize(("to", "wanted"), [(GROUPED, {True, False}), ("sinusoidal", {False})])
+def test_the_stages_follow_the_clock_and_layers_are_matched_only_on_their_own_inputs(
+    to, wanted, original, texts, cli, tmp_path, monkeypatch
+):
+    stages, loss, ticks = [], Imitation.loss, itertools.count()
+    monkeypatch.setattr(
+        Imitation, "loss", lambda self, *given: stages.append(self.matches) or loss(self, *given)
+    )
+    monkeypatch.setattr("headwise.training.loop.monotonic", lambda: next(ticks))  # a very slow machine
+    options = "--to", to, "--minutes", 0.3, "--out", tmp_path / "out", "--set", "valid_tokens=64"
+    assert cli("attention", "convert", original, texts[0], "--device", "cpu", *options)[0] == 0
+    assert set(stages) == wanted and not stages[-1]
+
+
 def test_a_start_that_training_harms_is_kept(convert, original, tmp_path):
-    assert convert("sliding-window(window=64)", "--set", "learning_rate=0.05")["kept"] == "start"
+    assert convert("sliding-window(window=63)", "--set", "learning_rate=0.05")["kept"] == "start"
     assert_close(*(load_file(folder / "model.safetensors") for folder in (tmp_path / "out", original)))
 
 
@@ -145,11 +161,18 @@ def test_a_stopped_run_resumes_exactly_and_another_is_refused(original, texts, s
         (["--to", "latent", "--context", 65], "the model's 64 tokens"),
         (["--to", "latent", "--test", "missing.txt"], "missing.txt"),
         (["--to", "latent", "--test", "DATA"], "also training data"),
+        (["--to", "latent", "--valid", "OTHER", "--test", "OTHER"], "also validation data"),
+        (["--to", "latent", "--set", "decoder_mixer=mamba"], "sets decoder_mixer itself"),
+        (["--to", "latent(rank=24)", "--set", "kv_heads=2"], "kv_heads would change nothing"),
+        (["--to", "sliding-window(window=64)"], "never tried in rows of 64"),
+        (["--to", "attention-sinks(window=500)"], "never tried in rows of 64"),
         (["--to", "latent", "--out", "MODEL"], "which would be lost"),
     ],
 )
 def test_a_mistake_is_refused_and_leaves_nothing(arguments, words, cli, original, texts, tmp_path):
-    arguments = [{"DATA": texts[0], "MODEL": original}.get(each, each) for each in arguments]
+    arguments = [
+        {"DATA": texts[0], "OTHER": texts[1], "MODEL": original}.get(each, each) for each in arguments
+    ]
     code, _, err = cli("attention", "convert", original, texts[0], "--out", tmp_path / "out", *arguments)
     assert code == 2 and words in err
     assert not (tmp_path / "out").exists()

@@ -35,7 +35,7 @@ def draw_curve(
     for key, name in score_names.items():
         if key != "valid_loss":
             plot(scores, key, name, marker="o", color=f"C{len(scores.lines) + 2}")
-    for axes, title in (losses, f"Negative log-likelihood for each {unit}"), (scores, "Validation scores"):
+    for axes, title in (losses, f"Loss for each {unit}"), (scores, "Validation scores"):
         axes.set_title(title, loc="left")
         axes.set(xlabel="update", ylim=(0, axes.get_ylim()[1] * 1.05))
         axes.spines[["top", "right"]].set_visible(False)

@@ -19,7 +19,7 @@ from headwise.model.folder import WEIGHTS
 from headwise.training.checkpoints import OPTIMIZER, Progress
 from headwise.training.run_folder import RunFolder
 from headwise.training.schedule import learning_rate
-from headwise.training.updates import Updater
+from headwise.training.updates import Phased, Updater
 
 if TYPE_CHECKING:
     from headwise.training.reporting import Reporter
@@ -51,6 +51,7 @@ class Loop:
         self.updater, self.reporter = updater, reporter
         self.config, self.ranks = updater.config, updater.ranks
         self.progress = Progress()
+        self._phased = updater.objective if isinstance(updater.objective, Phased) else None
         self._signalled = self._signalled_anywhere = False
         self._clock = monotonic()
 
@@ -79,6 +80,8 @@ class Loop:
     def _update(self) -> None:
         progress, d_model = self.progress, self.updater.model.config.d_model
         rate = learning_rate(self.config, d_model, progress.step + 1, self._done(), progress.plateaus)
+        if self._phased is not None:
+            self._phased.reach(self._done())
         loss, tokens = self.updater.gradients(progress.step)
         progress.step += 1
         if not loss < 2 * self._untrained_loss():  # NaN fails this too

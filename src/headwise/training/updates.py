@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -27,6 +27,14 @@ class Objective(Protocol):
 
     def loss(self, model: Transformer, examples: np.ndarray) -> tuple[Tensor, Tensor]:
         """The loss to minimise and the negative log-likelihood, each summed over those tokens."""
+
+
+@runtime_checkable
+class Phased(Protocol):
+    """An objective that changes as the run goes on."""
+
+    def reach(self, done: float) -> None:
+        """Before each update, it is told the share of the budget that is spent."""
 
 
 class _Loss(nn.Module):

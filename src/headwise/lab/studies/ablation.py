@@ -230,7 +230,7 @@ class Ablation(CorpusStudy):
         gaps = {"loss": losses, "BLEU": against(rows.by_seed("bleu"), BASE, pooled=True)}
         verdicts = _agreement(self.judge(results, rows.by_seed("loss"), seen), rows)
         for claim in (claim for claim in CLAIMS if self._is_chosen(claim.arm)):
-            judge = self.judge(results, (BASE, claim.arm), seen)
+            judge = self.judge(results, (BASE, claim.arm), seen, by_bleu=claim.score == "BLEU")
             if claim.arm.startswith("D: dropout") and self.data and rows:
                 judge = judge.also(self._overfits(rows.first))
             verdicts.append(_verdict(judge, claim, gaps[claim.score].get(claim.arm)))

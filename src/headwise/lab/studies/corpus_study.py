@@ -175,8 +175,8 @@ class CorpusStudy(Study):
     def budget(self) -> Budget:
         return Budget(self.scale, self.seeds)
 
-    def judge(self, results: Results, arms: Iterable[str], *controls: Check) -> Judge:
-        """For a change in the loss between these arms. Each must have learnt, and not all to perfection."""
+    def judge(self, results: Results, arms: Iterable[str], *controls: Check, by_bleu: bool = False) -> Judge:
+        """For a change in loss or BLEU between arms. Each must have learnt, and not all to perfection."""
         every, checks = scored(results), list(controls)
         losses = {arm: mean.mean for arm in arms if (mean := mean_of(every.where(arm=arm), "loss"))}
         if losses:
@@ -186,6 +186,8 @@ class CorpusStudy(Study):
             if self.task == "translation":
                 bleu = {arm: fmean(run["bleu"] for run in every.where(arm=arm)) for arm in losses}
                 checks += [learnt, ceiling("BLEU", bleu, 0.0, 100.0, remedy)]
+                if by_bleu:
+                    checks.append(floor("BLEU", bleu, 0.0, 100.0, self.budget.more_work))
             else:
                 checks += [learnt, ceiling("loss", losses, chance, 0.0, remedy)]
         return Judge(checks, self.budget, MATTERS)

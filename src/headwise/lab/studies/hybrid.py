@@ -140,10 +140,14 @@ class Hybrid(MatchedStudy):
             judge = self.judge(results, (mixed, rival), *checks)
             verdicts.append(judge.direction(f"A hybrid beats {claim}.", gain, "below", detail, SOURCE))
 
-        gap = paired(copying.get(mixed, {}), copying.get(cheap, {}))
-        detail = f"The share of loss that {mixed} saves, less that of {cheap}, is {gap:+.1%}." if gap else ""
+        cheaply, fully = copying.get(cheap, {}), copying.get(dense, {})
+        halfway = {seed: (share + fully[seed]) / 2 for seed, share in cheaply.items() if seed in fully}
+        gap = paired(copying.get(mixed, {}), halfway)
+        detail = (
+            f"The share of loss that {mixed} saves is {gap:+.1%} from halfway between the two." if gap else ""
+        )
         judge = replace(self.judge(results, (mixed, cheap), *checks), matters=COPYING_MATTERS)
-        claim = "A few full layers restore the copying that cheap ones lack."
+        claim = "A few full layers restore most of the copying that cheap ones lack."
         verdicts.append(judge.direction(claim, gap, "above", detail, SOURCE))
 
         caches = {each.run.arm: each["long_cache"] for each in results.where(stage=SPEED)}

@@ -35,7 +35,7 @@ class Budget:
 
     @property
     def more_work(self) -> str:
-        return f"Try --scale {_MORE_WORK * self.scale:g}."
+        return f"Try --scale {_MORE_WORK * self.scale:g}, with another --out."
 
     def to_see(self, effect: float, gap: Estimate) -> str:
         """What would show an effect of this size, through the noise that `gap` has."""
@@ -133,7 +133,7 @@ class Judge:
         outcome: Outcome = "no difference shown"
         if gap is not None and (found := _side_of(gap, mark)):
             outcome = "measured" if side is None else "supported" if found == side else "contradicted"
-        return self._checked(Verdict(claim, outcome, detail, source), gap)
+        return self._checked(Verdict(claim, outcome, detail, source), gap, [mark] if mark else [])
 
     def level(self, claim: str, gap: Estimate | None, detail: str = "", source: str | None = None) -> Verdict:
         """For the claim that `gap` is too small to matter, in either direction."""
@@ -142,9 +142,10 @@ class Judge:
             outcome = "supported"
         elif gap is not None and (gap.low > self.matters or gap.high < -self.matters):
             outcome = "contradicted"
-        return self._checked(Verdict(claim, outcome, detail, source), gap)
+        return self._checked(Verdict(claim, outcome, detail, source), gap, [-self.matters, self.matters])
 
-    def _checked(self, verdict: Verdict, gap: Estimate | None) -> Verdict:
+    def _checked(self, verdict: Verdict, gap: Estimate | None, margins: Sequence[float]) -> Verdict:
+        """An interval across one of a claim's `margins` may be far from zero, so it settles nothing."""
         checks = list(self.checks)
         if gap is None:
             at_floor = any(check.kind == "floor" and not check.passed for check in checks)
@@ -152,7 +153,12 @@ class Judge:
                 return replace(verdict, outcome="uninformative", checks=checks)
             return replace(verdict, outcome="not measured")
         smallest = format(gap.smallest_effect, self.spec) if gap.bounded else None
-        if verdict.outcome == "no difference shown" and gap.smallest_effect > self.matters:
+        if verdict.outcome == "no difference shown" and margins:
+            nearest = min(margins, key=lambda margin: abs(margin - gap.mean))
+            distance = max(abs(nearest - gap.mean), self.matters / 10)
+            detail = f"The interval lies on both sides of {nearest:+{self.spec}}."
+            checks.append(Check("sensitivity", False, detail, self.budget.to_see(distance, gap)))
+        elif verdict.outcome == "no difference shown" and gap.smallest_effect > self.matters:
             detail = f"An effect of {self.matters:{self.spec}} would matter, and could be missed."
             checks.append(Check("sensitivity", False, detail, self.budget.to_see(self.matters, gap)))
         outcome = verdict.outcome if all(check.passed for check in checks) else "uninformative"

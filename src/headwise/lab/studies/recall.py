@@ -270,6 +270,8 @@ class Recall(Study):
                 listed = ", against ".join(f"{mean:.0%} for {name}" for name, mean in means.items())
                 detail = f"With {self.pairs} pairs: {listed}. The gap is {gap:+.0%}."
                 judge = judge.also(*self._room(means, next(iter(arms.values()))[0]["guessing"][-1]))
+            elif arms and all(names for names, _ in sides):
+                judge = judge.also(Check("floor", False, "One side has not learnt.", judge.budget.more_work))
             verdicts.append(judge.direction(claim, gap, "above", detail, source))
         return verdicts
 

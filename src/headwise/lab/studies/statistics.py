@@ -25,6 +25,7 @@ class Estimate:
     high: float = math.inf
     count: int = 1
     freedom: int | None = None  # of the variance, if the interval is Student's
+    level: float = LEVEL  # which is higher where several intervals must hold at once
 
     @property
     def bounded(self) -> bool:
@@ -136,9 +137,9 @@ def samples_to_see(effect: float, gap: Estimate) -> int:
     def reach(count: int) -> float:
         """In proportion. More samples also tell the variance better, which narrows Student's interval."""
         freedom = gap.freedom * (count - 1) / (gap.count - 1) if gap.freedom else math.inf
-        return float(stats.t.ppf((1 + LEVEL) / 2, freedom)) / math.sqrt(count)
+        return float(stats.t.ppf((1 + gap.level) / 2, freedom)) / math.sqrt(count)
 
-    allowed = reach(gap.count) * effect / gap.smallest_effect
+    allowed = reach(gap.count) * effect / gap.smallest_effect if gap.reach else math.inf
     counts = range(gap.count + 1, _MOST_SAMPLES)
     return counts.start + bisect_left(counts, True, key=lambda count: reach(count) <= allowed)
 
@@ -156,4 +157,4 @@ def _interval(values: np.ndarray, variance: float, freedom: int, comparisons: in
         return Estimate(mean, count=len(values))
     level = 1 - (1 - LEVEL) / comparisons
     reach = float(stats.t.ppf((1 + level) / 2, freedom)) * math.sqrt(variance / len(values))
-    return Estimate(mean, mean - reach, mean + reach, len(values), freedom)
+    return Estimate(mean, mean - reach, mean + reach, len(values), freedom, level)

@@ -71,30 +71,26 @@ class Imitation:
         stream: TokenStream,
         config: TrainingConfig,
         layers: Sequence[int],
-        matching_steps: int,
+        matching_share: float,
     ) -> None:
-        self.original, self.stream, self.layers, self.matching_steps = (
-            original,
-            stream,
-            layers,
-            matching_steps,
-        )
+        self.original, self.stream, self.layers = original, stream, layers
+        self.matching_share, self.matches = matching_share, matching_share > 0
         self.length = min(config.max_length, len(stream))
         self.order = RowOrder(
             len(stream), self.length, max(1, config.batch_tokens // self.length), config.seed
         )
 
+    def reach(self, done: float) -> None:
+        self.matches = done < self.matching_share
+
     def batch(self, step: int) -> tuple[np.ndarray, int]:
-        """An example is a row's start, and whether it is for matching layers."""
         starts = self.order.starts(step)
-        stages = np.full_like(starts, step < self.matching_steps)
-        return np.column_stack([starts, stages]), len(starts) * self.length
+        return starts, len(starts) * self.length
 
     def loss(self, model: Transformer, examples: np.ndarray) -> tuple[Tensor, Tensor]:
-        rows, context = self.original.opened(self.stream.take(examples[:, 0], self.length)[0]), Context()
-        matches = examples[0, 1]
-        loss = self._layers_error(model, rows, context) if matches else self._divergence(model, rows, context)
-        return (loss + rows.numel() * sum(context.losses)) * (MATCHING_WEIGHT if matches else 1), loss
+        rows, context = self.original.opened(self.stream.take(examples, self.length)[0]), Context()
+        loss = (self._layers_error if self.matches else self._divergence)(model, rows, context)
+        return (loss + rows.numel() * sum(context.losses)) * (MATCHING_WEIGHT if self.matches else 1), loss
 
     def _layers_error(self, model: Transformer, rows: Tensor, context: Context) -> Tensor:
         mixers, errors = mixers_of(model), []

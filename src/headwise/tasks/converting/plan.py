@@ -3,15 +3,16 @@
 import math
 from typing import Any
 
+from headwise.attention import Positions
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
 from headwise.model.config import ModelConfig
-from headwise.model.costs import parameters_by_part, training_flops
+from headwise.model.costs import parameters_by_part, training_flops, weightless
 from headwise.tasks.recipes import expected_steps
 from headwise.training.config import ADJUSTABLE, TrainingConfig
 
 USUAL_CONTEXT, USUAL_STEPS, SHORTEST_CONTEXT = 1024, 300, 8
-MATCHING_SHARE = 0.75  # of the updates. Each costs about half as much as a later one
+MATCHING_SHARE = 0.75  # of the budget. Each of these updates costs about half as much as a later one
 # Shares of each tensor's size. An inherited layer has the less far to go, the smaller its error is.
 INHERITED_RATE, RANDOM_RATE = 0.006, 0.03
 
@@ -57,8 +58,13 @@ def training_plan(
     return TrainingConfig(**plan | given)
 
 
-def matching_steps(config: TrainingConfig, shape: ModelConfig, runtime: Runtime, ranks: int) -> int:
-    return int(MATCHING_SHARE * _expected_updates(config, shape, runtime, ranks))
+def matching_share(original: ModelConfig, shape: ModelConfig) -> float:
+    """None where positions that are added to the embeddings change, since the layers' inputs then do too."""
+    schemes = (weightless(config).decoder.positions for config in (original, shape))
+    moves_inputs = original.positions != shape.positions and any(
+        each.defines("add", Positions) for each in schemes
+    )
+    return 0.0 if moves_inputs else MATCHING_SHARE
 
 
 def token_flops(shape: ModelConfig, context: int) -> float:

@@ -59,7 +59,11 @@ def _rates(runner: Runner, row: np.ndarray) -> tuple[float, float]:
 def in_words(conversion: Mapping[str, Any]) -> dict[str, str]:
     before, after = conversion["costs"]
     layers, context = conversion["layers"], conversion["context"]
-    rows = {"mechanism": f"{conversion['to']}, in {len(layers)} of {conversion['depth']} layers"}
+    asked = ", ".join(
+        [conversion["to"], *(f"{name}={value}" for name, value in conversion["settings"].items())]
+    )
+    start = ", from a random start" if conversion["random_start"] else ""
+    rows = {"mechanism": f"{asked}, in {len(layers)} of {conversion['depth']} layers{start}"}
     if conversion["kept"] == "start":
         rows["weights"] = "those of the start, since training brought them no closer to the original"
     for number, scores in enumerate(conversion["quality"]):

@@ -1,10 +1,11 @@
 """A conversion as a training run, whose start is fitted before it and whose result is measured after it."""
 
-import os
+import filecmp
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product, starmap
 from pathlib import Path, PurePath
 from statistics import mean
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from headwise.pretrained.stored import StoredModel
 from headwise.tasks.converting import plan, report
 from headwise.tasks.converting.objective import Imitation, ImitationValidator, Original
 from headwise.tasks.converting.starting import fit_layers, with_new_layers
-from headwise.tasks.converting.target import changed_layers, target_shape
+from headwise.tasks.converting.target import changed_layers, require_windows_within, target_shape
 from headwise.tasks.converting.texts import SAMPLED_CHARACTERS, opening_of, spread_rows
 from headwise.tasks.lm.objective import validation_rows
 from headwise.tasks.lm.task import LanguageModelTask
@@ -33,7 +34,7 @@ from headwise.training.config import TrainingConfig
 from headwise.training.run_folder import RunFolder
 
 FITTING_TOKENS, LONGEST_FITTING_ROW = 8192, 1024
-START, STAGES = "start.safetensors", "stages.json"  # kept with the tokens until the run ends
+START, ERRORS = "start.safetensors", "errors.json"  # kept with the tokens until the run ends
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,7 @@ class ConversionTask(LanguageModelTask):
         self._shape = target_shape(self._base.config, conversion.to, request.settings.model)
         self._layers = changed_layers(self._base.config, self._shape)
         self._context = plan.checked_context(request.settings.training, self._base.config, self._shape)
+        require_windows_within(self._shape, self._layers, self._context)
         super().__init__(request)
         self._check_chat = None  # every token teaches, whoever wrote it
         self._tokens = RunFolder(request.out).tokens
@@ -73,8 +75,9 @@ class ConversionTask(LanguageModelTask):
         request, asked = self.request, self._conversion
         self._tests = []
         for path in request.general:
-            if {*map(os.path.realpath, list_files([path]))} & {*map(os.path.realpath, self._files)}:
-                raise HeadwiseError(f"{conceal(path)} is also training data. Give --test some other text.")
+            for use, files in ("training", self._files), ("validation", self._valid_files):
+                if any(starmap(_are_alike, product(list_files([path]), files))):
+                    raise HeadwiseError(f"{conceal(path)} is also {use} data. Give --test some other text.")
             pieces = opening_of(path, request.encoding)
             rows = spread_rows(self._base, pieces, self._context, asked.test_tokens, conceal(path))
             self._tests.append((PurePath(conceal(path)).name, rows))
@@ -113,7 +116,7 @@ class ConversionTask(LanguageModelTask):
         say(f"Fitting {len(self._layers)} of {self._shape.decoder_layers} layers to the original's.")
         errors = self._start.errors
         listed = ", ".join(f"{layer}: {error:.0%}" for layer, error in zip(self._layers, errors, strict=True))
-        say(f"The share of each layer's output that its start misses: {listed}.")
+        say(f"What each layer's start misses of its output, where the mean alone misses 100%: {listed}.")
         shape, config = self._plan(0, None if self._conversion.random_start else mean(errors))
         return replace(self._base, config=shape), config
 
@@ -122,9 +125,7 @@ class ConversionTask(LanguageModelTask):
     ) -> tuple[StoredModel, dict[str, int]]:
         model, counts = super().encode(model, config, folder, say)
         write_tensors(folder / START, self._start.weights)
-        # It may follow from the hardware, which can change before the run resumes.
-        matching = plan.matching_steps(config, self._shape, self.request.runtime, self.request.ranks)
-        write_json(folder / STAGES, {"matching_steps": matching, "errors": self._start.errors})
+        write_json(folder / ERRORS, {"errors": self._start.errors})
         del self._start
         return model, counts
 
@@ -139,7 +140,7 @@ class ConversionTask(LanguageModelTask):
 
     def objective(self, model: StoredModel, config: TrainingConfig, folder: Path) -> Imitation:
         read_tensors(folder / START)  # so that damage to it is found, and repaired, before the run goes on
-        matching = read_json(folder / STAGES)["matching_steps"]
+        matching = plan.matching_share(self._base.config, self._shape)
         return Imitation(self._original, open_streams(folder)["train"], config, self._layers, matching)
 
     def validator(
@@ -167,8 +168,10 @@ class ConversionTask(LanguageModelTask):
             write_tensors(out / WEIGHTS, weights[kept])
         rivals = [(self._base.config, original.weights), (self._shape, weights[kept])]
         row = np.resize(self._held_out[0], (1, self._context))
-        conversion = read_json(self._tokens / STAGES) | {
+        conversion = read_json(self._tokens / ERRORS) | {
             "to": self._conversion.to,
+            "settings": self.request.settings.model,
+            "random_start": self._conversion.random_start,
             "layers": self._layers,
             "depth": self._shape.decoder_layers,
             "context": self._context,
@@ -188,4 +191,9 @@ class ConversionTask(LanguageModelTask):
     @staticmethod
     def scores(record: Record) -> str:
         result = record["result"]
-        return f"{result['valid_loss']:.3f} nats a token from the original's predictions, after training"
+        return f"{result['valid_loss']:.3f} nats a token from the original's predictions, as trained"
+
+
+def _are_alike(first: str, second: str) -> bool:
+    are_files = Path(first).is_file() and Path(second).is_file()  # and not addresses, or pipes
+    return filecmp.cmp(first, second, shallow=False) if are_files else first == second

@@ -57,7 +57,7 @@ CLAIMS = [
         (ROTARY, JUDGED),
         "loss is lower",
     ),
-    Claim("DroPE loses nothing at the trained length.", _DROPE, (DROPE, 0), (ROTARY, 0), "loss holds"),
+    Claim("DroPE loses little at the trained length.", _DROPE, (DROPE, 0), (ROTARY, 0), "loss holds"),
     Claim(
         "DroPE finds a distant secret more often than YaRN.",
         _DROPE,
