@@ -54,10 +54,10 @@ def test_two_things_are_level_only_if_the_whole_interval_says_so():
 
 
 def test_an_interval_across_a_margin_is_no_finding_of_no_difference():
-    judge, gap = Judge([], BUDGET, matters=0.05), estimate([0.043, 0.046, 0.049])
+    judge, gap = Judge([], BUDGET, matters=0.05), estimate([0.04, 0.044, 0.048])
     verdict = judge.direction("It loses under 5%.", gap, "below", mark=0.05)
     assert gap.sign and verdict.outcome == "uninformative"
-    assert f"--seeds {samples_to_see(0.004, gap)} " in verdict.failed_checks[0].remedy
+    assert f"--seeds {samples_to_see(0.006, gap)} " in verdict.failed_checks[0].remedy
 
 
 def test_the_seeds_that_would_do_allow_for_other_comparisons():
