@@ -205,6 +205,8 @@ def test_translators_that_have_all_mastered_the_text_are_not_ranked():
 
 def test_a_comparison_that_cannot_see_half_of_the_training_says_nothing():
     verdicts = verdicts_on(Compare(), lambda run: 3.0 if run.arm == "transformer" else 2.0)
+    assert [faults(each) for each in verdicts.values()] == [{"control": "Give real pairs with --data."}] * 2
+    verdicts = verdicts_on(Compare(data=("pairs.tsv",)), lambda run: 3.0 if run.arm == "transformer" else 2.0)
     assert [faults(verdict) for verdict in verdicts.values()] == [
         {"control": "Try --scale 4, with another --out."}
     ] * 2

@@ -22,7 +22,7 @@ from headwise.lab.studies.corpus_study import (
     trained,
 )
 from headwise.lab.studies.findings import Cell, Figure, Findings, Intervals, Table, Verdict
-from headwise.lab.studies.judging import Judge, control
+from headwise.lab.studies.judging import Budget, Judge, control
 from headwise.lab.studies.matched import MatchedStudy
 from headwise.lab.studies.statistics import Estimate, against
 from headwise.lab.studies.study import Results, Run
@@ -103,6 +103,11 @@ class Compare(MatchedStudy):
     @property
     def _is_synthetic(self) -> bool:
         return self.task == "translation" and not self.data
+
+    @property
+    def budget(self) -> Budget:
+        harder = "Give real pairs with --data." if self._is_synthetic and self.scale >= 1 else None
+        return Budget(self.scale, self.seeds, harder=harder)
 
     def _is_preset(self, arm: str) -> bool:
         """`lstm` names both a translator and a mixer."""

@@ -32,10 +32,11 @@ class Budget:
     scale: float
     seeds: int | None = None
     fixed: str | None = None  # what must change instead, where no option gives more samples
+    harder: str | None = None  # what must change instead, where more work would only reach a ceiling
 
     @property
     def more_work(self) -> str:
-        return f"Try --scale {_MORE_WORK * self.scale:g}, with another --out."
+        return self.harder or f"Try --scale {_MORE_WORK * self.scale:g}, with another --out."
 
     def to_see(self, effect: float, gap: Estimate) -> str:
         """What would show an effect of this size, through the noise that `gap` has."""
