@@ -30,6 +30,7 @@ def findings(results: Results, scale: float, has_real_data: bool) -> Findings:
     limits = [
         "Each model is trained once. Intervals cover the luck of the test set and timing, not the seed.",
         "Parallel decoding needs idle arithmetic to gain anything. One core has little, and a GPU much.",
+        "In int8, an ordinary search runs natively, and the others return to Python after each pass.",
         "The students' budgets leave out their teacher's.",
     ]
     ways = race["ways"]
