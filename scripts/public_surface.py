@@ -47,7 +47,7 @@ def members(name: str, kind: type) -> Iterator[str]:
         for member in {*vars(owner), *inspect.get_annotations(owner)}:
             if not member.startswith("_"):
                 yield f"{name}.{member}"
-                if inspect.isroutine(method := getattr(kind, member, None)):
+                if inspect.isroutine(method := getattr(kind, member, None)) and callable(method):
                     yield from arguments(f"{name}.{member}", method)
 
 
