@@ -67,7 +67,8 @@ def unused_settings(model: ModelConfig) -> tuple[str, ...]:
 
 def require_used(given: Mapping[str, Any], model: ModelConfig) -> None:
     for name in unused_settings(model):
-        if given.get(name) is not None:
+        usual = getattr(SearchConfig, name)  # which a model's card lists, and may be given back
+        if given.get(name, usual) != usual:
             raise HeadwiseError(f"Setting {name} is not for a model whose decoding is {model.decoding}.")
 
 

@@ -170,7 +170,7 @@ def _check_companions(request: Request) -> None:
         raise HeadwiseError("LoRA adapts a trained model. Name one with --from, or leave out lora_rank.")
     if (teacher or request.general) and request.settings.task != "translation":
         raise HeadwiseError(f"{'--teacher' if teacher else '--general'} is for translators. Leave it out.")
-    if "teacher_beam" in request.settings.training and teacher is None:
+    if request.settings.training.get("teacher_beam", 1) != 1 and teacher is None:
         raise HeadwiseError("The setting teacher_beam is for --teacher. Name one, or leave it out.")
     if teacher and teacher.task != "translation":
         raise HeadwiseError(f"{teacher.name} is {TASKS[teacher.task].noun}. Give --teacher a translator.")

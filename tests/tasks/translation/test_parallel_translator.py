@@ -39,6 +39,15 @@ def test_info_gives_its_decoding_and_only_the_settings_that_it_uses(cli, folder)
     assert "mask-predict" in shown and "passes 10" in shown and "length_penalty" not in shown
 
 
+def test_its_cards_settings_train_another(folder, corpus, tmp_path):
+    card = (folder / "README.md").read_text(encoding="utf-8")
+    (config := tmp_path / "config.toml").write_text(
+        card.split("```toml")[1].split("```")[0], encoding="utf-8"
+    )
+    again = headwise.train(corpus, tmp_path / "again", config=config, steps=2, device="cpu", quiet=True)
+    assert again.backend.stored.config.decoding == "mask-predict"
+
+
 def test_it_runs_behind_the_guards(cli, folder, sentences, tmp_path):
     (page := tmp_path / "page.md").write_text(f"# {sentences[0][0]}\n\n**{sentences[0][1]}**\n")
     assert cli("translate", folder, page, "-o", tmp_path / "out.md", "--passes", 4)[0] == 0
