@@ -50,7 +50,8 @@ def make_plan(
         model, training, search = _paper(settings)
     else:
         model, training, search = _fast(settings, resources, teacher)
-    training["teacher_beam"] = teacher_beam(settings)
+    if teacher is not None:
+        training["teacher_beam"] = teacher_beam(settings)
     shape = ModelConfig(**(model if base else model | settings.model))  # a base's have been fitted to it
     require_used(settings.search, shape)
     return Plan(
