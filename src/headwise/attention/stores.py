@@ -142,14 +142,18 @@ def select(state: State, rows: Tensor) -> None:
         store.select(rows)
 
 
+def can_rewind(state: State) -> bool:
+    return all(hasattr(store, "rewind") for store in leaves(state))
+
+
 def rewind(state: State, count: int) -> None:
     """Forget the last `count` entries of every store. A count of 0 asks whether they can."""
+    if not can_rewind(state):
+        raise HeadwiseError(
+            "This model keeps recurrent state or summaries of blocks, so cannot take tokens back. "
+            "Generate without speculative decoding."
+        )
     for store in leaves(state):
-        if not hasattr(store, "rewind"):
-            raise HeadwiseError(
-                "This model keeps recurrent state or summaries of blocks, so cannot take tokens back. "
-                "Generate without speculative decoding."
-            )
         store.rewind(count)
 
 

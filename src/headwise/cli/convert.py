@@ -1,6 +1,5 @@
 """`headwise attention convert`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,7 +75,7 @@ def convert(
     flags = {"max_length": context, "minutes": minutes, "steps": steps, "seed": seed}
     settings: dict[str, Any] = options.read_assignments(assignments)
     settings |= {name: value for name, value in flags.items() if value is not None}
-    try:
+    with options.resumable():
         record = run.convert(
             model,
             data,
@@ -88,9 +87,6 @@ def convert(
             encoding=encoding,
             runtime=choose_runtime(device, precision, threads, training=True),
         )
-    except KeyboardInterrupt as interruption:
-        print(str(interruption) or "Stopped. The same command resumes.", file=sys.stderr)
-        raise
     if record and as_json:
         options.print_json(record["result"]["conversion"])
     elif record:

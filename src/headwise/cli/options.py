@@ -89,6 +89,16 @@ def needing_extra(extra: str) -> Iterator[None]:
         raise missing_extra(error.name, extra) from error
 
 
+@contextmanager
+def resumable() -> Iterator[None]:
+    """For a training run, which says after Ctrl-C how to go on."""
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Stopped. The same command resumes.", file=sys.stderr)
+        raise
+
+
 def printable(text: str) -> str:
     """Names and places come from files, and must not command the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

@@ -1,6 +1,5 @@
 """`headwise train`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -66,7 +65,7 @@ def train(
     --set lora_rank=16 for LoRA. --minutes counts neither that scoring nor a teacher's translating.
     """
     settings = options.read_assignments(assignments)
-    try:
+    with options.resumable():
         headwise.train(
             data,
             out,
@@ -89,6 +88,3 @@ def train(
             precision=precision,
             threads=threads,
         )
-    except KeyboardInterrupt as interruption:
-        print(str(interruption) or "Stopped. The same command resumes.", file=sys.stderr)
-        raise

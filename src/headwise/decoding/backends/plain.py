@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headwise.attention.stores import Stores, leaves
+from headwise.attention.stores import Stores, can_rewind
 from headwise.decoding.batching import longest_first
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens, beam_search
 from headwise.decoding.constrained import Constraints, constrained_search
@@ -40,7 +40,7 @@ class PlainBackend:
     def rewinds(self) -> bool:
         """Whether its steppers can take tokens back, which a recurrence's cannot."""
         states = self.model.decoder.new_state(self._stores or Stores())
-        return all(hasattr(store, "rewind") for store in leaves(tuple(state.own for state in states)))
+        return can_rewind(tuple(state.own for state in states))
 
     def start(self, sources: Sources | None, rows: int, length: int) -> AbstractContextManager[Stepper]:
         """A stepper for at most `rows` rows of `length` tokens. A language model has no sources."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from headwise.attention.parts import broken
-from headwise.attention.stores import leaves, restore, rewind, save
+from headwise.attention.stores import can_rewind, restore, rewind, save
 from headwise.lab.conformance.specimen import Run, Specimen, Texts
 from headwise.model.causality import WithoutDropout, choose_cuts, kept_random_state, scratch_copy
 
@@ -170,7 +170,7 @@ def restoring(specimen: Specimen, length: int) -> None:
         run.states = states
         restore(states, saved)
         compare(run.feed(rest), wanted, "after the state was saved and restored")
-    if specimen.form == "causal" and all(hasattr(store, "rewind") for store in leaves(states)):
+    if specimen.form == "causal" and can_rewind(states):
         restore(states, saved)
         counters.states = states
         copy(counters).feed(guesses)

@@ -42,7 +42,7 @@ class _Row(NamedTuple):
 
 
 class TimedStepper:
-    """A `Stepper` for `beam_search`. It has one row for each window, and has been fed all but one token."""
+    """A `Ranking` for `beam_search`. It has one row for each window, and has been fed all but one token."""
 
     def __init__(self, inner: Stepper, grammar: Grammar, last_times: Sequence[int]) -> None:
         """`last_times` gives each window's length, in timestamps."""
@@ -50,7 +50,6 @@ class TimedStepper:
         self._rows = [_Row(window) for window in range(len(last_times))]
         self._has_begun = False
         self.log_probs: dict[tuple[int, tuple[int, ...]], tuple[float, ...]] = {}  # by window and tokens
-        self.advance, self.rewind = inner.advance, inner.rewind
 
     def best(self, tokens: np.ndarray, k: int, banned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._has_begun:
