@@ -93,6 +93,7 @@ def plain_tags(offered: Iterable[str]) -> dict[str, str]:
     return {tag: closest_tag(tag, offers) or offer for offer in offers if (tag := plain_tag(offer))}
 
 
+@lru_cache(1024)
 def base_language(tag: str) -> str:
     """The first part of a tag, in lower case: "pt" for "pt-BR" and "PT_br"."""
     return re.split("[-_]", tag)[0].lower()
@@ -135,10 +136,13 @@ def closest_tag(tag: str, offered: Iterable[str]) -> str | None:
 
     It is never another language, nor another script or region where both tags name one.
     """
+    offers = list(offered)
+    if tag in offers and _TAG.fullmatch(tag):  # which spares most runs the import of langcodes
+        return tag
     if (wanted := _parse(tag)) is None:
         return None
     likely, merits = wanted.maximize(), {}
-    for offer in offered:
+    for offer in offers:
         language = _parse(offer)
         if language is None or _macrolanguage(language) != _macrolanguage(wanted):
             continue

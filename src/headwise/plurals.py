@@ -9,7 +9,6 @@ from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
 from babel import Locale, UnknownLocaleError
-from babel.messages.plurals import get_plural
 
 Form = TypeVar("Form", bound=Hashable)
 
@@ -51,6 +50,8 @@ def categories_of(tag: str | None, ordinal: bool) -> dict[str, list[int]]:
 
 def usual_gettext_rule(tag: str | None) -> str:
     """The value of a Plural-Forms header for this language."""
+    from babel.messages.plurals import get_plural  # its package is slow to import
+
     locale = locale_of(tag)
     return get_plural(locale).plural_forms if locale else DEFAULT_GETTEXT_RULE
 

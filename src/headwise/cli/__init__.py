@@ -1,5 +1,7 @@
 """The command line: it parses, calls and presents. Commands import PyTorch only when they run."""
 
+import atexit
+import gc
 import inspect
 import os
 import re
@@ -110,6 +112,10 @@ def main() -> None:
     # OpenMP reads this as PyTorch loads. By default an idle thread spins for milliseconds, and if another
     # program has one of the cores, the thread that it waits for cannot run meanwhile.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # PyTorch's modules are never garbage, and each full collection spends a tenth of a second finding that
+    # out. So those are made rarer, and the ones at exit skip whatever is left.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")  # type: ignore[union-attr]
     try:
         try:

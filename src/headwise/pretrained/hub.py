@@ -19,7 +19,7 @@ WEIGHT_FILES = (  # in order of preference
 CHAT_TEMPLATE, PREPROCESSOR = "chat_template.jinja", "preprocessor_config.json"
 WORDPIECES, ADDED_TOKENS = "vocab.txt", "added_tokens.json"
 CONFIG = "config.json"
-_SETTINGS = ("generation_config.json", "tokenizer_config.json")
+_SETTINGS = ("generation_config.json", "tokenizer_config.json", CHAT_TEMPLATE, PREPROCESSOR)
 _VOCABULARIES = (  # any one of these sets will do
     ("vocabulary.model",),
     ("tokenizer.json",),
@@ -28,7 +28,6 @@ _VOCABULARIES = (  # any one of these sets will do
     ("sentencepiece.bpe.model",),
     ("vocab.json", "source.spm", "target.spm"),
     (WORDPIECES,),
-    (PREPROCESSOR,),  # what a model of pictures has instead
 )
 
 
@@ -52,7 +51,7 @@ def download_description(name: str) -> Path:
     if CONFIG not in offered:
         raise HeadwiseError(f"{name} has no {CONFIG} on the hub, so it is not a model that headwise opens.")
     folder = _download(name, name.partition("@")[2] or None, CONFIG).parent
-    wanted = {*_SETTINGS, *chain(*_VOCABULARIES), "target_vocab.json", ADDED_TOKENS, CHAT_TEMPLATE}
+    wanted = {*_SETTINGS, *chain(*_VOCABULARIES), "target_vocab.json", ADDED_TOKENS}
     for file in sorted(wanted & offered):
         _download(name, folder.name, file)
     return folder
@@ -117,8 +116,11 @@ def _is_complete(folder: Path) -> bool:
         return False
     if any(all((folder / name).exists() for name in names) for names in _VOCABULARIES):
         return True
-    shape = read_json(folder / CONFIG).get("model")  # one of ours that reads pictures needs no more
-    return isinstance(shape, dict) and bool(shape.get("image_size"))
+    # A model of pictures has no vocabulary. One of ours needs no more, and a published one its preprocessor.
+    config = read_json(folder / CONFIG)
+    if isinstance(shape := config.get("model"), dict):
+        return bool(shape.get("image_size"))
+    return config.get("model_type") == "vit" and (folder / PREPROCESSOR).exists()
 
 
 def _listing(name: str) -> set[str]:

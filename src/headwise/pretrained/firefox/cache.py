@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import TypeAdapter
 
 from headwise.errors import HeadwiseError
@@ -112,6 +111,8 @@ def _checksums(release: Release) -> dict[str, str]:
 @contextmanager
 def _sole_writer(release: Release) -> Iterator[None]:
     """Among all threads and processes, for one direction. The system frees the lock of one that is killed."""
+    from filelock import FileLock  # slow to import, and a cached model needs no lock
+
     try:
         require_writable(home())
     except HeadwiseError as error:

@@ -4,14 +4,13 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import product
-
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from headwise.errors import HeadwiseError
 from headwise.languages import base_language, closest_tag, plain_tag, plain_tags, serving, standard_tag
 from headwise.server.api.on_demand import OnDemand
+from headwise.translating.identifier import identifier
 from headwise.translating.translator import Translator
 
 # A language that no model reads is believed if it is this much likelier than any that one does. That refused
@@ -95,11 +94,6 @@ def _listed(own: Collection[str], flag: str | None) -> dict[str, str | None]:
     return {_LISTED_AS.get(tag, tag): code for tag, code in tags.items()}
 
 
-@cache
-def _language_identifier() -> LanguageIdentifier:
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-
-
 class Directions:
     """Where two models serve a pair, the first has it."""
 
@@ -114,7 +108,7 @@ class Directions:
         self.sources = list(self.targets_of)
         self.targets_of |= {tag: [] for tag in self.targets if tag not in self.targets_of}
         self._bases = {base_language(tag) for tag in self.targets_of}
-        self._identifier = _language_identifier() if offers else None
+        self._identifier = identifier() if offers else None
         self.find = lru_cache(4096)(self._find)
         self.sources_for = lru_cache(1024)(self._sources_for)
 

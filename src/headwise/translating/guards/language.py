@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection
 from difflib import SequenceMatcher
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
 
 import regex
 
@@ -13,9 +12,7 @@ from headwise.plurals import locale_of
 from headwise.translating.dictionary import dictionary, dictionary_forms
 from headwise.translating.glossary.words import forms
 from headwise.translating.guards.text import width
-
-if TYPE_CHECKING:
-    from py3langid.langid import LanguageIdentifier
+from headwise.translating.identifier import identifier
 
 # How many times likelier than the source language another must be. Text that is in the target language
 # already is a common sight, so it needs less evidence.
@@ -43,10 +40,9 @@ def foreign(text: str, languages: LanguagePair) -> str | None:
     if text.isascii() and text.istitle():  # a name, such as "Liechtenstein", may look like any language
         return None
     words = _WORD.findall(text[:_LONGEST_READ].lower())
-    # The identifier takes half a second to load, which most short runs from English are spared.
     if width("".join(words)) < SHORTEST or (source == "en" and _is_plainly_english(words)):
         return None
-    odds = dict(_identifier().rank(text[:_LONGEST_READ]))
+    odds = dict(identifier().rank(text[:_LONGEST_READ]))
     best = next(iter(odds))
     if source not in odds or best in (source, "zxx"):  # zxx is "no language"
         return None
@@ -122,7 +118,7 @@ def wrong_language(source: str, target: str, languages: tuple[str, str]) -> str 
     has_own_words = any(len(word) > 2 and not word.isupper() for word in words)
     if letters and has_own_words and not letters.search(target):
         return f"It is not in the script of {language_name(wanted)}."
-    odds = dict(_identifier().rank(target[:_LONGEST_READ]))
+    odds = dict(identifier().rank(target[:_LONGEST_READ]))
     if (own := odds.get(_code(wanted))) is None:
         return None
     usual = _code(languages[0]), "en"  # what a model falls back on
@@ -166,7 +162,7 @@ def _needs_translating(word: str, languages: LanguagePair) -> bool:
     # The word lists are generous with loans, so a shared word must also decline and look like the target's.
     if not any(_declines(lemma, word, target) for lemma in dictionary_forms(word, target)):
         return True
-    odds = dict(_identifier().rank(f" {word} "))
+    odds = dict(identifier().rank(f" {word} "))
     ours, theirs = (odds.get(_code(tag or ""), 0.0) for tag in languages)
     return ours > ODDS_FOR_SHARED_WORD * theirs
 
@@ -200,10 +196,3 @@ def _is_plainly_english(words: list[str]) -> bool:
 def _code(tag: str) -> str:
     language = base_language(tag)
     return _IDENTIFIER_CODES.get(language, language)
-
-
-@cache
-def _identifier() -> "LanguageIdentifier":
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
