@@ -36,6 +36,8 @@ _IDENTIFIER = r"""(?a:
     | (?!\d{1,3}(?:\.\d{3})++(?!\.?\d)|\d\d?\.\d\d?\.\d{4}\b|\d\d\.\d\d\.\d\d\b)
         v?\d++\.\d++\.\d  # a version, unless it reads as thousands or a date
 )"""
+# Most of a text is words that can be no identifier. Taking these first is several times as fast.
+_PLAIN_WORDS = r"(?:(?!ddd|yyyy)[A-Za-z][a-z]{0,40}+[ ])++"
 # The places where each mark is ordinary
 _FULL_STOP = rf"""
       \.{{2,}}+(?![/\\]) | \.(?![A-Za-z\d])(?!(?<={_START}.){WORD})
@@ -87,7 +89,7 @@ _OTHER_MARK = r"""
 """
 _ORDINARY = regex.compile(
     rf"""(?:
-          (?!{_IDENTIFIER}){_LETTER}++ | [\s,;"'{_SILENT}{WORD}{UNSPACED}]++
+          {_PLAIN_WORDS} | (?!{_IDENTIFIER}){_LETTER}++ | [\s,;"'{_SILENT}{WORD}{UNSPACED}]++
         | [!?]++(?![a-z\d]|(?<={_START}.)[A-Z])
         | {_FULL_STOP} | {_HYPHEN} | {_COLON} | {_BRACKET} | {_SIGN} | {_OTHER_MARK}
     )*+""",

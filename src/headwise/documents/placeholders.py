@@ -112,6 +112,8 @@ def hidden_prose(content: Inline) -> list[str]:
 def keeps_syntax(source: Inline, target: Inline, printf: bool = False) -> bool:
     """Whether two texts spell the same placeholders and markup, with unnumbered arguments in one order."""
     ours, theirs = (syntax_in(Flat(content).text, printf) for content in (source, target))
+    if ours == theirs:
+        return True
     if Counter(_ARGUMENT_NUMBER.sub("", each) for each in ours) != Counter(
         _ARGUMENT_NUMBER.sub("", each) for each in theirs
     ):

@@ -52,6 +52,8 @@ class Part(NamedTuple):
 
 def sentences(content: Inline, language: str | None, whole: bool = False) -> list[Part]:
     """With `whole`, it is cut only at its layout, such as line breaks, and not at punctuation."""
+    if len(content) == 1 and isinstance(content[0], str) and _is_bare_sentence(content[0]):
+        return [Part(content, True)]
     flat = Flat(content)
     cuts = [0, len(flat.text)]
     for stretch in _STRETCH.finditer(flat.text):
@@ -84,6 +86,11 @@ def halves(sentence: Inline) -> list[Part]:
         if cuts := [match.end() for match in pattern.finditer(flat.text) if 0.2 < match.end() / size < 0.8]:
             return _parts(flat, [0, min(cuts, key=lambda cut: abs(2 * cut - size)), size])
     return _parts(flat, [0, size // 2, size])
+
+
+def _is_bare_sentence(text: str) -> bool:
+    """Most texts are, and then there is nothing to cut or to trim."""
+    return text[:1].isalpha() and text.isprintable() and text[-1] != " " and not _MAY_END_EARLY.search(text)
 
 
 def _sentence_starts(text: str, language: str | None) -> Iterator[int]:

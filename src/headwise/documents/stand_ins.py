@@ -217,10 +217,9 @@ def as_shown(source: str, target: str) -> tuple[str, str]:
 
 
 def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
-    characters = list(text)
     for start, end in spans:
-        characters[start:end] = " " * (end - start)
-    return "".join(characters)
+        text = text[:start] + " " * (end - start) + text[end:]
+    return text
 
 
 def _unnumbered(tag: Tag) -> str:

@@ -55,7 +55,8 @@ class Candidate(NamedTuple):
     @property
     def line(self) -> str:
         """Its text on one line, since a sentence must not add lines to a file."""
-        return re.sub(r"\s*[\n\r]\s*", " ", self.text.strip())
+        text = self.text.strip()
+        return text if text.isprintable() else re.sub(r"\s*[\n\r]\s*", " ", text)
 
 
 class Backend(Protocol):

@@ -101,7 +101,8 @@ class Pipeline:
                 target = put_back(option.target, waiting.blocks, (branch.target for branch in branches))
                 option = _merged([option, *branches], target)
             options.append(option)
-        return self._with_offers(replace(options[0], alternatives=tuple(options[1:])), waiting.unit)
+        best, *others = options
+        return self._with_offers(replace(best, alternatives=tuple(others)) if others else best, waiting.unit)
 
     def _with_offers(self, outcome: Outcome, unit: Unit) -> Outcome:
         if self._memory is None or outcome.origin != "model":

@@ -103,7 +103,7 @@ class Retrier:
             request = request._replace(
                 drafts=tuple(Draft(request.shown.as_written(text), lines[text]) for text in own)
             )
-            tries[index] = self._checked(request, [attempt.candidate for attempt in tries[index]])
+            tries[index] = [self._with_omission(each._replace(request=request)) for each in tries[index]]
         return tries
 
     def _whole_beam(self, bests: list[Attempt]) -> list[list[Attempt]]:
@@ -151,12 +151,14 @@ class Retrier:
             flags |= candidate.flags
             if not candidate.ended:
                 flags["cut-off"] = "The model had not finished at the length limit."
-            elif "empty" not in flags and (
-                note := omission(shown.text, answer.text, self.languages, request.drafts)
-            ):
-                flags["omission"] = note
             attempts.append(Attempt(request, candidate, answer, flags, _count_unmet(terms, answer)))
-        return attempts
+        return list(map(self._with_omission, attempts))
+
+    def _with_omission(self, attempt: Attempt) -> Attempt:
+        if not attempt.candidate.ended or "empty" in attempt.flags:
+            return attempt
+        note = omission(attempt.shown.text, attempt.answer.text, self.languages, attempt.request.drafts)
+        return attempt._replace(flags=attempt.flags | {"omission": note}) if note else attempt
 
     def _written(self, tries: list[list[Attempt]]) -> list[Outcome]:
         tagged = [each for attempts in tries for each in attempts if each.shown.needs_alignment(each.answer)]

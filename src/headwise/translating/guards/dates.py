@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from headwise.languages import LanguagePair
 from headwise.plurals import locale_of
+from headwise.translating.guards.text import words_in
 
 _DATE = re.compile(r"(?<![\d./-])(\d{4}|\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d?)(?![./-]?\d)")
 _FIELD = re.compile("d+|M+|y+")
-_WORD = re.compile(r"[^\W\d_]+")
 
 
 class Date(NamedTuple):
@@ -50,8 +50,8 @@ def repair_dates(source: str, target: str, languages: LanguagePair) -> str:
 
 def date_faults(source: str, target: str, languages: LanguagePair) -> Iterator[str]:
     """A note on each day that a reader of the translation may take for another."""
-    translated = _dates(target, languages[1])
     for written, dates in _dates(source, languages[0]):
+        translated = _dates(target, languages[1])
         if len(dates) > 1:
             if not any(theirs == dates for _, theirs in translated):
                 yield f"“{written}” may have its day or its month first. Check which is meant."
@@ -111,7 +111,7 @@ def _short_pattern(language: str | None) -> str:
 def _named(text: str, language: str | None, kind: str) -> dict[int, str]:
     """The months or days that a text names, by their numbers."""
     names = _names(language, kind)
-    return {number: word for word in _WORD.findall(text) for number in names.get(word, ())}
+    return {number: word for word in words_in(text) if word in names for number in names[word]}
 
 
 @lru_cache(64)

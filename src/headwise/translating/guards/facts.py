@@ -11,10 +11,10 @@ from headwise.languages import LanguagePair
 from headwise.translating.guards.dates import date_faults, repair_dates
 from headwise.translating.guards.notation import Meanings, folded, is_money, notation_of
 from headwise.translating.guards.quantities import DIGITS, Quantity, Reading
+from headwise.translating.guards.text import words_in
 
 _Edit: TypeAlias = tuple[int, int, str]  # a span of the translation, and what replaces it
 
-_WORD = re.compile(r"[^\W\d_]+")
 _CLAUSE_END = re.compile(r"[.,;:!?)]*$|[.,;:!?)] ")
 _PERCENT = frozenset({"concentr-percent"})
 _SEPARATED = re.compile(r"\d*(?:[.,' ]\d+)+")
@@ -40,7 +40,7 @@ def quantity_fault(
 ) -> str | None:
     """A note on each quantity that is changed, missing or new. Numbers that are `ignored` may come and go."""
     number_words = notation_of(languages[0]).number_words.first_words
-    has_numbers = DIGITS.search(source + target) or not number_words.isdisjoint(_WORD.findall(folded(source)))
+    has_numbers = DIGITS.search(source + target) or not number_words.isdisjoint(words_in(folded(source)))
     notes = list(_compare(source, target, languages).notes(ignored)) if has_numbers else []
     notes = notes or [*date_faults(source, target, languages), *_swapped_units(source, target, languages)]
     return " ".join(list(dict.fromkeys(notes))[:_MOST_NOTED]) or None
@@ -152,6 +152,8 @@ class _Comparison:
             if self._is_sign_changed(ours, theirs) or self._is_unit_changed(ours, theirs):
                 yield f"{self.source.quote(ours, True)} became {self.target.quote(theirs, True)}."
         yield from self._reversed_ranges()
+        if not (self.missing or self.new):
+            return
         missing = [each for each in self.missing if each.number not in ignored]
         missing, new = _without_regrouped(missing, [each for each in self.new if each.number not in ignored])
         missing = [each for each in missing if not _is_said_otherwise(each, self.target, self.new)]

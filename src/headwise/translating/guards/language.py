@@ -1,7 +1,7 @@
 """Text in the wrong language: a source that a model would only garble, and a translation that is none."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from difflib import SequenceMatcher
 from functools import cache, lru_cache
 
@@ -11,7 +11,7 @@ from headwise.languages import LanguagePair, base_language, language_name, likel
 from headwise.plurals import locale_of
 from headwise.translating.dictionary import dictionary, dictionary_forms
 from headwise.translating.glossary.words import forms
-from headwise.translating.guards.text import width
+from headwise.translating.guards.text import width, words_in
 from headwise.translating.identifier import identifier
 
 # How many times likelier than the source language another must be. Text that is in the target language
@@ -24,7 +24,6 @@ _LONGEST_READ = 500  # characters; more change nothing but the time
 _FEW_LANGUAGES = 3
 _FEWEST_IN_STRETCH = 3  # copied words with no capital; two may be a term that the target has borrowed
 _QUOTATION = re.compile('["“„«][^"“”„«»]{1,60}["”“»]')
-_WORD = re.compile(r"[^\W\d_]+")
 _ENGLISH = re.compile(
     "the|they|were|would|which|and|of|you|your|with|that|this|these|are|from|not|it|be|been|has|have|for"
 )
@@ -39,14 +38,14 @@ def foreign(text: str, languages: LanguagePair) -> str | None:
     source, target = (_code(tag or "") for tag in languages)
     if text.isascii() and text.istitle():  # a name, such as "Liechtenstein", may look like any language
         return None
-    words = _WORD.findall(text[:_LONGEST_READ].lower())
+    words = words_in(text[:_LONGEST_READ].lower())
     if width("".join(words)) < SHORTEST or (source == "en" and _is_plainly_english(words)):
         return None
-    odds = dict(identifier().rank(text[:_LONGEST_READ]))
-    best = next(iter(odds))
-    if source not in odds or best in (source, "zxx"):  # zxx is "no language"
+    best, _ = identifier().classify(text[:_LONGEST_READ])  # which is faster than ranking them all
+    if best in (source, "zxx"):  # zxx is "no language"
         return None
-    if odds[best] > odds[source] * (ODDS_FOR_TARGET if best == target else ODDS_FOR_OTHER):
+    odds = dict(identifier().rank(text[:_LONGEST_READ]))
+    if source in odds and odds[best] > odds[source] * (ODDS_FOR_TARGET if best == target else ODDS_FOR_OTHER):
         return (
             f"It seems to be in {language_name(best)}, not {language_name(source)}, so it was left as it is."
         )
@@ -57,13 +56,13 @@ def left_in_source_language(source: str, target: str, languages: LanguagePair) -
     """A note, if the target copies words that should have been translated."""
     if languages[0] and languages[1] and base_language(languages[0]) == base_language(languages[1]):
         return None
-    ours, theirs = _WORD.findall(source), _WORD.findall(target)
+    ours, theirs = words_in(source), words_in(target)
     if target.strip(" .") in _proper_names(languages[1]):
         return None
     if ours == theirs:
         looked_at, least_copied, opening = ours, 1.0, "It is a copy of the source"
     else:
-        looked_at = [word for word in ours if word.islower()]  # names have capitals, and are rightly copied
+        looked_at = tuple(filter(str.islower, ours))  # names have capitals, and are rightly copied
         least_copied, opening = max(3, 0.7 * len(looked_at)), "Most of its words are the source's"
     copied = [word for word in looked_at if word in theirs]
     if len(copied) < least_copied:
@@ -75,7 +74,7 @@ def left_in_source_language(source: str, target: str, languages: LanguagePair) -
 
 def _copied_stretch(source: str, target: str, languages: LanguagePair) -> str | None:
     """A model may copy one clause and translate the next. A short quotation is often meant to stay."""
-    ours, theirs = (_WORD.findall(_QUOTATION.sub("", text)) for text in (source, target))
+    ours, theirs = (words_in(_QUOTATION.sub("", text)) for text in (source, target))
     if sum(map(str.islower, set(ours).intersection(theirs))) < _FEWEST_IN_STRETCH:
         return None
     start, _, size = SequenceMatcher(None, ours, theirs, autojunk=False).find_longest_match()
@@ -96,8 +95,8 @@ def off_target(source: str, target: str, languages: LanguagePair, offered: Colle
     if len(offered) > _FEW_LANGUAGES:
         return wrong_language(source, target, (origin, wanted))
     # A model of a few languages strays only where it has next to nothing to go on.
-    words = [word for word in _WORD.findall(target) if word not in source]
-    if not words or len(_WORD.findall(target)) > 2 or dictionary(wanted) is None:
+    words = [word for word in words_in(target) if word not in source]
+    if not words or len(words_in(target)) > 2 or dictionary(wanted) is None:
         return None
     if any(dictionary_forms(word, wanted) for word in words):
         return None
@@ -109,8 +108,8 @@ def off_target(source: str, target: str, languages: LanguagePair, offered: Colle
 
 def wrong_language(source: str, target: str, languages: tuple[str, str]) -> str | None:
     """A note, if the target is evidently not in its language. A model that knows many may write any."""
-    wanted, copied = languages[1], set(_WORD.findall(source))
-    words = [word for word in _WORD.findall(target) if word not in copied]  # names say nothing of it
+    wanted, copied = languages[1], set(words_in(source))
+    words = [word for word in words_in(target) if word not in copied]  # names say nothing of it
     if not words:
         return None
     script = (likely_subtags(wanted) or ("", "", ""))[1]
@@ -189,7 +188,7 @@ def _proper_names(language: str | None) -> frozenset[str]:
     )
 
 
-def _is_plainly_english(words: list[str]) -> bool:
+def _is_plainly_english(words: Sequence[str]) -> bool:
     return 6 * sum(bool(_ENGLISH.fullmatch(word)) for word in words) >= len(words)
 
 

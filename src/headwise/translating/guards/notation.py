@@ -15,6 +15,7 @@ from unicode_rbnf import FormatPurpose, RbnfEngine
 from unicode_rbnf.engine import RbnfError
 
 from headwise.plurals import locale_of
+from headwise.translating.guards.text import words_in
 
 # What a name may stand for: "pounds" is GBP or mass-pound. Two names agree if they share a meaning.
 Meanings: TypeAlias = frozenset[str]
@@ -47,7 +48,6 @@ _OTHER_UNIT_NAMES = {
 }
 _OTHER_SCALES = {"en": {"m": 6, "mn": 6, "mln": 6, "bn": 9, "tn": 12, "k": 3, "lakh": 5, "crore": 7}}
 _MEASURE = re.compile("length|area|volume|mass")
-_LONG_WORD = re.compile(r"[^\W\d_]{3,}")
 _LINK = re.compile(r"(?:de|di|of|von) |d['’]")  # as in "3 millions de dollars" and "40 de acri"
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Line_Break=Complex_Context}]")
 _LONGEST_NAME = 36  # characters
@@ -108,8 +108,11 @@ class Notation:
 
     def measures_in(self, text: str) -> dict[str, Meanings]:
         """Its words that name a currency or a unit of size or weight, wherever they stand."""
-        words = _LONG_WORD.findall(text)
-        return {word: self._measures[name] for word in words if (name := folded(word)) in self._measures}
+        measures = self._measures
+        if measures.keys().isdisjoint(words_in(folded(text))):
+            return {}
+        words = (word for word in words_in(text) if len(word) > 2)
+        return {word: measures[name] for word in words if (name := folded(word)) in measures}
 
     @cached_property
     def _measures(self) -> dict[str, Meanings]:

@@ -88,6 +88,9 @@ def is_restored(drafts: Sequence[Draft], faulty: str, retry: str) -> bool:
 
 def _only_dropped(source: str, target: str) -> str | None:
     """Length says little of a short text. But if no word is new, those that are gone were not translated."""
+    source_letters = source.casefold()
+    if any(match[0] not in source_letters for match in _WORD.finditer(target.casefold())):
+        return None  # mostly at the first word
     ours, theirs = _WORD.findall(source), set(_WORD.findall(target.casefold()))
     if not theirs <= {word.casefold() for word in ours}:
         return None
@@ -160,15 +163,13 @@ def _absent(drafts: list[str], target: str) -> list[float]:
 def _longest_unshared(draft: str, target: str) -> float:
     density = width(draft) / len(draft) if draft else 1.0  # an ideograph says as much as several letters
     size = min(max(round(_STEM / density), 2), len(draft))
-    stems = {target[start : start + size] for start in range(len(target))}
-    shared = {
-        place
-        for start in range(len(draft) - size + 1)
-        if draft[start : start + size] in stems
-        for place in range(start, start + size)
-    }
-    longest = run = 0
+    longest = run = shared_until = 0
     for place in range(len(draft)):
-        run = max(run + (-1 if place in shared else 1), 0)
-        longest = max(longest, run)
+        if place + size <= len(draft) and draft[place : place + size] in target:
+            shared_until = place + size
+        if place >= shared_until:
+            run += 1
+            longest = max(longest, run)
+        elif run:
+            run -= 1
     return longest * density

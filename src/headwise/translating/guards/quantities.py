@@ -104,7 +104,7 @@ class Reading:
         )
 
     def _in_digits(self) -> Iterator[Quantity]:
-        for match in _NUMBER.finditer(self.folded):
+        for match in _NUMBER.finditer(self.folded) if DIGITS.search(self.folded) else ():
             if match["clock"]:  # as hours.minutes, which is how many languages write a time anyway
                 values, is_standard = {Decimal(".".join(DIGITS.findall(match[0])))}, True
             else:

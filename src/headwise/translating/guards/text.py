@@ -1,6 +1,8 @@
 """The flags, and the plainest signs of a failed translation: it is empty, loops, or has the wrong length."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 
 import regex
 
@@ -40,15 +42,22 @@ HARM = {
 
 _WORD = re.compile(r"[^\W\d_]+")
 _STUTTER = re.compile(r"(\S{1,12}?)\1{4,}")
+_MAY_BE_WIDE = re.compile("[\u3000-\U0010ffff]")
 _DENSE = regex.compile(r"[\p{Han}\p{Hangul}]")
 _KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 _ORDINAL_ENDINGS = ("st", "nd", "rd", "th")  # many languages write these as a mark, as in "1." and "1º"
 _LONGEST_PHRASE = 12  # words
 
 
+@lru_cache(64)  # most of the checks read the same two texts
+def words_in(text: str) -> tuple[str, ...]:
+    """Its runs of letters."""
+    return tuple(_WORD.findall(text))
+
+
 def faults(source: str, target: str) -> dict[str, str]:
     """The flags that a pair earns, each with a sentence for the reviewer."""
-    ours, theirs = _WORD.findall(source), _WORD.findall(target)
+    ours, theirs = words_in(source), words_in(target)
     if source.strip() in _ORDINAL_ENDINGS and target.strip():
         return {}
     if not any(map(str.isalnum, target)):
@@ -62,24 +71,32 @@ def faults(source: str, target: str) -> dict[str, str]:
 
 def may_be_a_name(source: str) -> bool:
     """If so, a copy may well be right, and no other translation should replace it."""
-    return not any(word.islower() for word in _WORD.findall(source))
+    return not any(word.islower() for word in words_in(source))
 
 
-def _loop(source: str, target: str, ours: list[str], theirs: list[str]) -> str | None:
+def _loop(source: str, target: str, ours: Sequence[str], theirs: Sequence[str]) -> str | None:
     times, phrase = _longest_run([word.lower() for word in theirs])
     # Twice is grammar in "die die", but not for a whole phrase or the whole text.
     looks_bad = times > 2 or (times == 2 and (len(phrase) > 2 or 2 * len(phrase) == len(theirs)))
     if looks_bad and times > _longest_run([word.lower() for word in ours])[0]:
         return f"“{' '.join(phrase)}” comes {times} times in a row."
-    stutter = _STUTTER.search(target)
-    if stutter and not _STUTTER.search(source) and not stutter[0].isdigit():
+    stutter = _stutter(target)
+    if stutter and not _stutter(source) and not stutter[0].isdigit():
         return f"“{stutter[1]}” comes {len(stutter[0]) // len(stutter[1])} times in a row."
     return None
+
+
+def _stutter(text: str) -> re.Match[str] | None:
+    """The pattern is slow, so it sees only the words in which enough characters come again."""
+    suspects = [word for word in text.split() if len(word) > 4 and len(word) - len(set(word)) >= 4]
+    return _STUTTER.search(" ".join(suspects))
 
 
 def _longest_run(words: list[str]) -> tuple[int, list[str]]:
     """The phrase that follows itself most often."""
     best: tuple[int, list[str]] = 1, []
+    if len(set(words)) == len(words):
+        return best
     last: dict[str, int] = {}
     sizes = set()
     for place, word in enumerate(words):
@@ -104,12 +121,12 @@ def _length(source: str, target: str) -> str | None:
 
 def width(text: str) -> float:
     """About the length that it would have in an alphabet."""
-    if text.isascii() or max(text) < "\u3000":
+    if text.isascii() or not _MAY_BE_WIDE.search(text):
         return len(text)
     return len(text) + 1.8 * len(_DENSE.findall(text)) + 0.5 * len(_KANA.findall(text))
 
 
-def _lost_repeats(ours: list[str], theirs: list[str]) -> str | None:
+def _lost_repeats(ours: Sequence[str], theirs: Sequence[str]) -> str | None:
     """Models cannot count a phrase that the source repeats."""
     if len(set(ours)) > len(ours) - 4:
         return None
