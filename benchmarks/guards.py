@@ -15,6 +15,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
@@ -197,21 +198,26 @@ def report_flags(name: str, results: Sequence[headwise.Translation], references:
 
 def speed(translator: headwise.Translator, data: Data, args: argparse.Namespace) -> None:
     """The bare model and the guarded one take turns on the same chunks, since a shared machine drifts."""
-    sources = data.news("en")
+    sources = list(read_lines(args.sources)) if args.sources else data.news("en")
+    translate = partial(translator.translate, target_lang="de", beam=args.beam)
     clock = time.process_time if args.threads == 1 else time.perf_counter
-    translator.translate([*sources[:20], "A <b>warm</b> start für %s in Austria."], target_lang="de")
+    translate([*sources[:20], "A <b>warm</b> start für %s in Austria."])
     seconds = {True: 0.0, False: 0.0}
     for number, start in enumerate(range(0, len(sources), CHUNK)):
         times: dict[bool, list[float]] = {True: [], False: []}
         for turn in range(number, number + args.rounds):
             for raw in (True, False) if turn % 2 else (False, True):
                 began = clock()
-                translator.translate(sources[start : start + CHUNK], target_lang="de", raw=raw)
+                translate(sources[start : start + CHUNK], raw=raw)
                 times[raw].append(clock() - began)
         for raw in seconds:
             seconds[raw] += np.median(times[raw])
     print(f"bare: {len(sources) / seconds[True]:.1f} lines/s; guarded: {len(sources) / seconds[False]:.1f}")
-    print(f"The guards cost {1 - seconds[True] / seconds[False]:.1%} of throughput.")
+    extra = seconds[False] - seconds[True]
+    print(
+        f"The guards add {extra / len(sources) * 1e6:.0f} µs to a line, with their retries. That is "
+        f"{extra / seconds[True]:.1%} more time (target 15%), or {extra / seconds[False]:.1%} of throughput."
+    )
 
 
 def count_flags(results: Iterable[headwise.Translation]) -> dict[str, int]:
@@ -228,6 +234,8 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="use every Nth line of news and captions")
     parser.add_argument("--threads", type=int, help="with 1, time is CPU time")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--sources", help="English lines for `speed`, in place of the news")
+    parser.add_argument("--beam", type=int, help="for `speed`")
     parser.add_argument("--show", action="store_true", help="print the news that was flagged")
     args = parser.parse_args()
     data = Data(args)

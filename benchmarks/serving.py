@@ -1,6 +1,6 @@
 """The server against the library that it wraps, and under a long mixed load. Linux only.
 
-python benchmarks/serving.py speed [--model MODEL] [--every 5]
+python benchmarks/serving.py speed [--model MODEL] [--every 5] [--beam N]
 python benchmarks/serving.py soak [--model MODEL] [--requests 10000]
 
 The clients run on the same cores as the server, so they are kept light: bare HTTP on kept-alive sockets.
@@ -17,6 +17,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import headwise
@@ -90,19 +91,20 @@ def seconds(run, *arguments, **options):
 
 async def speed(args, lines, port):
     library, client = headwise.load(args.model, threads=args.threads), Client(port)
-    library.translate([*lines[:50], "A <b>warm</b> start for %s."], target_lang="de")
+    translate = partial(library.translate, target_lang="de", beam=args.beam)
+    translate([*lines[:50], "A <b>warm</b> start for %s."])
     bulk, served = [], []
     for _ in range(ROUNDS):  # `headwise translate` is this call, after a start that is not counted here
-        bulk.append(len(lines) / seconds(library.translate, lines, target_lang="de"))
+        bulk.append(len(lines) / seconds(translate, lines))
         began = time.perf_counter()
         await in_parallel(port, lines, Client.translate)
         served.append(len(lines) / (time.perf_counter() - began))
     ours, theirs = statistics.median(served), statistics.median(bulk)
-    print(f"{CLIENTS} clients: {ours:.1f} lines/s, {ours / theirs:.0%} of {theirs:.1f} in bulk (target 70%)")
+    print(f"{CLIENTS} clients: {ours:.1f} lines/s, {ours / theirs:.0%} of {theirs:.1f} in bulk (target 75%)")
 
     alone, extra = [], []
     for line in lines[:100]:
-        own = seconds(library.translate, line, target_lang="de")
+        own = seconds(translate, line)
         await asyncio.sleep(0.02)
         alone.append(await client.translate(line))
         extra.append(1000 * (alone[-1] - own))
@@ -119,7 +121,7 @@ async def speed(args, lines, port):
         f"Beside {len(lines):,} lines that took {document.result():.1f} s: a sentence takes "
         f"{statistics.median(waits):.2f} s, and at most {max(waits):.2f}"
     )
-    return ours / theirs >= 0.7 and typical <= 10
+    return ours / theirs >= 0.75 and typical <= 10
 
 
 async def soak(args, lines, port, pid):
@@ -198,11 +200,12 @@ def main():
     parser.add_argument("--every", type=int, default=5, help="use every Nth line")
     parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--beam", type=int)
     args = parser.parse_args()
     lines = list(read_lines(args.sources))[:: args.every]
-    flags = [args.writer] * (args.part == "soak" and bool(args.writer)) + [
-        f"--threads={args.threads}"
-    ] * bool(args.threads)
+    flags = [f"--{name}={value}" for name in ("threads", "beam") if (value := getattr(args, name))]
+    if args.part == "soak" and args.writer:
+        flags.append(args.writer)
     with server(args.model, *flags) as (process, port):
         run = speed(args, lines, port) if args.part == "speed" else soak(args, lines, port, process.pid)
         sys.exit(not asyncio.run(run))

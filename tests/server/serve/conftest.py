@@ -40,7 +40,8 @@ def start(served, trained, writer):
     def run(models=(trained, writer), precision="fp32", **flags):
         runtime = choose_runtime("cpu", precision, None, training=False)
         service = Service(list(map(str, models)), runtime, Options(**flags))
-        with served(create_app(service), service.options.origins) as url, requests.Session() as session:
+        app = create_app(service)
+        with served(app, service.options.origins) as url, requests.Session() as session:
             session.trust_env = False
 
             def call(path, method="POST", **options):
@@ -49,7 +50,7 @@ def start(served, trained, writer):
             def metric(name, **labels):
                 return service.metrics.registry.get_sample_value(f"headwise_{name}", labels) or 0
 
-            yield SimpleNamespace(url=url, service=service, call=call, metric=metric)
+            yield SimpleNamespace(url=url, app=app, service=service, call=call, metric=metric)
 
     return run
 

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from headwise.decoding.backends import pool as batching
 from headwise.server import hosting
-from headwise.server.api import limits
+from headwise.server.api import gathering, limits
 
 EN_DE = {"source": "en", "target": "de"}
 
@@ -23,10 +23,17 @@ def pool():
         yield threads
 
 
+@pytest.fixture
+def apart(monkeypatch):
+    """No request counts as short, so each has its own thread, and they meet only in the model's pool."""
+    monkeypatch.setattr(gathering, "MOST_CHARACTERS", 0)
+
+
 def ask(server, text, **more):
     return requests.post(f"{server.url}/translate", json={"q": text, **EN_DE, **more}, timeout=60)
 
 
+@pytest.mark.usefixtures("apart")
 def test_those_that_arrive_during_a_batch_form_the_next(server, library, sentences, hold, until, pool):
     held = hold(server)
     answers = [pool.submit(ask, server, sentences[0])]
@@ -83,6 +90,7 @@ def test_work_is_dropped_when_its_client_leaves(server, sentences, hold, until):
     assert len(held.batches) == 1 and not server.metric("requests_in_progress")
 
 
+@pytest.mark.usefixtures("apart")
 def test_a_request_that_breaks_a_batch_fails_alone_and_unquoted(
     server, library, sentences, hold, until, pool, monkeypatch, caplog
 ):

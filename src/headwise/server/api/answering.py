@@ -8,9 +8,10 @@ from starlette.requests import Request
 
 from headwise.errors import HeadwiseError
 from headwise.pretrained.firefox.releases import TAG
+from headwise.server.api.gathering import Kind, gatherer_of
 from headwise.server.api.refusals import Refusal
 from headwise.server.api.service import Service, watching
-from headwise.server.api.translating import Translated, translate_texts
+from headwise.server.api.translating import Translated
 from headwise.tasks.lm.language_model import Completion, Prompt
 
 _LANGUAGES = re.compile(f"(?:({TAG})-)?({TAG})")
@@ -97,15 +98,12 @@ class _Translated(Answer):
     """The guards need a whole sentence, so a translation is one piece. Its usage is in characters."""
 
     def __init__(self, service: Service, request: Request, model: str, prompts: Sequence[Prompt]) -> None:
-        self._service, self._request = service, request
-        self._name, self._source, self._target = _translator(service, model)
+        name, source, target = _translator(service, model)
+        self._request, self._kind = request, Kind(source, target, model=name)
         self._texts, self._results = list(map(_text_of, prompts)), list[Translated]()
 
     async def start(self) -> None:
-        self._results = await self._service.run(
-            self._request,
-            lambda: translate_texts(self._service, self._texts, self._source, self._target, model=self._name),
-        )
+        self._results = await gatherer_of(self._request).translate(self._request, self._texts, self._kind)
         self.read, self.written = sum(map(len, self._texts)), sum(len(each.text) for each in self._results)
 
     async def pieces(self) -> AsyncIterator[Completion]:

@@ -24,6 +24,7 @@ from headwise.server.api import (
     page_files,
 )
 from headwise.server.api.gate import Gate, route_of
+from headwise.server.api.gathering import Gatherer
 from headwise.server.api.on_demand import OnDemand
 from headwise.server.api.refusals import LibreTranslateError, documented, error_response
 from headwise.server.api.service import Service, header_key, service_of
@@ -61,7 +62,7 @@ def create_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},  # it could carry users' text
         exception_handlers={HTTPException: _http_error},
     )
-    app.state.service = service
+    app.state.service, app.state.gatherer = service, Gatherer(service)
     for router in ROUTERS:
         app.include_router(router)
     for kind, suffix in ("text/javascript", ".js"), ("text/css", ".css"):

@@ -11,6 +11,7 @@ from headwise.errors import HeadwiseError
 from headwise.languages import base_language, language_name
 from headwise.server.api import limits, translating
 from headwise.server.api.directions import Directions
+from headwise.server.api.gathering import Kind, gatherer_of
 from headwise.server.api.glossaries import Dictionary, StoredGlossary, parse_entries
 from headwise.server.api.libretranslate import Code
 from headwise.server.api.parameters import Parameters
@@ -144,9 +145,7 @@ async def translate_text(request: Request) -> Translations:
         raise HeadwiseError(f"The translator into {target} has no formality. Send prefer_{asked.formality}.")
     formality = {"more": "formal", "less": "informal"}.get((asked.formality or "").removeprefix("prefer_"))
     wishes = translating.Wishes(0, glossary, formality, asked.context or "", asked.split_sentences == "0")
-    results = await service.run(
-        request, lambda: translating.translate_texts(service, asked.text, source, target, read, wishes)
-    )
+    results = await gatherer_of(request).translate(request, asked.text, Kind(source, target, read, wishes))
     service.characters[owner] += sum(map(len, asked.text))
     return Translations(
         translations=[

@@ -135,6 +135,16 @@ class Directions:
         tag = self._tag(target) or ""
         return all(offer.has_formality for offer in self._offers if serving(tag, offer.targets))
 
+    def may_gather(self, source: str | None) -> bool:
+        """Whether requests may be translated as one, with no risk that one holds up the others for long.
+
+        A chat model is slow, and may be paid for. A language that is detected may need a download.
+        """
+        return not any(
+            offer.has_formality or (source is None and isinstance(offer.translator, OnDemand))
+            for offer in self._offers
+        )
+
     def detect(self, text: str, among: Iterable[str]) -> list[tuple[str, float]]:
         """Languages and their probabilities, best first. A few words say little, so `among` is preferred."""
         if self._identifier is None:

@@ -13,10 +13,11 @@ from headwise.documents.formats import SUFFIXES
 from headwise.languages import language_name
 from headwise.server.api import limits
 from headwise.server.api.gate import UPLOAD_PATH
+from headwise.server.api.gathering import Kind, gatherer_of
 from headwise.server.api.parameters import MULTIPART, Parameters
 from headwise.server.api.refusals import LibreTranslateError, documented
 from headwise.server.api.service import Service, header_key, service_of
-from headwise.server.api.translating import Wishes, read_html, read_plain, translate_texts
+from headwise.server.api.translating import Wishes, read_html, read_plain
 from headwise.server.api.uploads import received, translate_file
 
 router = APIRouter(tags=["LibreTranslate"], responses=documented(LibreTranslateError))
@@ -99,8 +100,8 @@ async def translate(request: Request) -> Translations:
     service, owner = asked.admit(request)
     texts = [asked.q] if isinstance(asked.q, str) else asked.q
     read, others = (read_html, 0) if asked.format == "html" else (read_plain, asked.alternatives or 0)
-    results = await service.run(
-        request, lambda: translate_texts(service, texts, *asked.languages, read, Wishes(others))
+    results = await gatherer_of(request).translate(
+        request, texts, Kind(*asked.languages, read, Wishes(others))
     )
     service.characters[owner] += sum(map(len, texts))
 

@@ -161,19 +161,21 @@ class Service:
     async def run(self, request: Request, work: Callable[[], Result]) -> Result:
         """In a thread, whose searches are given up if the client leaves."""
         with watching(request) as gone:
+            return await self.in_thread(work, gone)
 
-            def watched() -> Result:
-                CALLER_GONE.set(gone)
-                try:
-                    return work()
-                except Abandoned:
-                    raise ClientDisconnect from None
-                except BackendFailure as error:
-                    # What follows the colon is the endpoint's own words, which may quote a client's text.
-                    logging.getLogger("headwise").error("%s", str(error).partition(": ")[0])
-                    raise Refusal(502, "The model behind this server has failed. Try again later.") from None
+    async def in_thread(self, work: Callable[[], Result], gone: threading.Event) -> Result:
+        def watched() -> Result:
+            CALLER_GONE.set(gone)
+            try:
+                return work()
+            except Abandoned:
+                raise ClientDisconnect from None
+            except BackendFailure as error:
+                # What follows the colon is the endpoint's own words, which may quote a client's text.
+                logging.getLogger("headwise").error("%s", str(error).partition(": ")[0])
+                raise Refusal(502, "The model behind this server has failed. Try again later.") from None
 
-            return await asyncio.wrap_future(self._threads.submit(watched))
+        return await asyncio.wrap_future(self._threads.submit(watched))
 
     def close(self) -> None:
         for pool in self.pools:
