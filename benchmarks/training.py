@@ -125,11 +125,11 @@ def bare_tile(a: torch.Tensor, b: torch.Tensor) -> Callable[[], torch.Tensor]:
     from headwise.engine.cpu.bf16_matmul import multiply
     from headwise.engine.cpu.bf16_operands import both_forms
 
-    left, right = both_forms(a)[1].numpy().swapaxes(1, 2), both_forms(b)[0].numpy()
+    left, right = both_forms(a)[1], both_forms(b)[0]
     out = torch.empty(1, len(a), b.shape[1])
 
     def product() -> torch.Tensor:
-        multiply(left, right, out[0].numpy(), False, torch.get_num_threads())
+        multiply(left, right, out[0])
         return out
 
     return product

@@ -19,6 +19,7 @@ from headwise.engine.hardware import openmp_library
 pytestmark = pytest.mark.skipif(openmp_library() is None, reason="the CPU kernels do not run here")
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 sizes = st.one_of(st.integers(1, 40), st.sampled_from([143, 145, 256, 257, 530]))
+lengths = st.one_of(st.integers(1, 40), st.sampled_from([64, 97, 150]))
 
 
 def assert_same_with_gradients(fast, reference, inputs, tolerance=1e-4):
@@ -70,9 +71,23 @@ def test_linear(activation):
 
 
 @quick
+@given(sizes, sizes, st.booleans(), st.sampled_from([0, 30]))
+def test_norms_equal_pytorchs_in_fp64(rows, width, centres, offset):
+    torch.manual_seed(0)
+    inputs = [torch.randn(2, rows, width + 3)[..., 3:] + offset, *torch.randn(1 + centres, width)]
+
+    def reference(x, weight, bias=None):
+        return engine.norm(x.double(), weight.double(), bias.double() if centres else None, 0.01).float()
+
+    assert_same_with_gradients(
+        lambda x, weight, bias=None: engine.norm(x, weight, bias, 0.01), reference, inputs, 1e-3
+    )
+
+
+@quick
 @given(
-    st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), min_size=1, max_size=4),
-    st.sampled_from([(1, 1), (5, 19), (32, 32), (48, 8)]),
+    st.lists(st.tuples(lengths, lengths), min_size=1, max_size=4),
+    st.sampled_from([(1, 1), (5, 19), (32, 32), (48, 8), (80, 72)]),
     st.booleans(),
     st.sampled_from([1, 8]),
 )
@@ -80,7 +95,7 @@ def test_packed_attention_equals_each_text_alone(lengths, widths, causal, sharpn
     torch.manual_seed(0)
     asking = [queries for queries, _ in lengths]
     known = asking if causal else [keys for _, keys in lengths]
-    spans = [Span.packed(torch.arange(40) < torch.tensor(side)[:, None]) for side in (asking, known)]
+    spans = [Span.packed(torch.arange(150) < torch.tensor(side)[:, None]) for side in (asking, known)]
 
     def fast(query, key, value):
         tape = Tape()
@@ -157,7 +172,7 @@ def test_the_other_vector_width_gives_the_same_products(tmp_path):
     assert [float(error) < 1e-3 for error in errors] == [True] * 4
 
 
-@pytest.mark.parametrize("bf16", [False, pytest.param(True, marks=pytest.mark.hub)])
+@pytest.mark.parametrize("bf16", [False, True])
 def test_fresh_and_cached_kernels_agree_to_the_bit(tmp_path, bf16):
     """A first run compiles its kernels, and loads them from the cache when it resumes."""
     if bf16 and not has_bf16_tile():
@@ -178,7 +193,8 @@ def test_fresh_and_cached_kernels_agree_to_the_bit(tmp_path, bf16):
     )
     command, environment = [sys.executable, "-c", script], os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     fresh = subprocess.check_output(command, env=environment)
-    assert list(tmp_path.rglob("*.nbc"))
+    assert list(tmp_path.rglob("_training_*"))
+    assert bool(list(tmp_path.rglob("*.nbc"))) != bf16, "only the fp32 products need Numba"
     assert subprocess.check_output(command, env=environment) == fresh
 
 
@@ -189,5 +205,7 @@ def test_shapes_that_disagree_never_reach_a_kernel():
         engine.attend(torch.ones(1, 6, 1, 4), span, tape, causal=True)
     with pytest.raises(ValueError, match="Cannot multiply"):
         engine.linear(torch.ones(3, 12), torch.ones(8, 16))
+    with pytest.raises(ValueError, match="Cannot normalise"):
+        engine.norm(torch.ones(3, 12), torch.ones(16), None, 1e-5)
     with pytest.raises(ValueError, match="gold token below 8"):
         engine.cross_entropy(torch.ones(1, 4), torch.ones(8, 4), torch.tensor([8]), 0.1)

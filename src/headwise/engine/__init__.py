@@ -56,7 +56,8 @@ def cross_entropy(
 ) -> tuple[Tensor, Tensor]:
     """The output layer and the loss together, so that a twin need never hold all the logits."""
     if bias is None and cap is None and torch.is_grad_enabled() and twins.fit(hidden, table):
-        return twins.load("loss").CrossEntropy.apply(hidden, table, gold, smoothing)
+        kernels = twins.for_products("logits").losses_and_gradients
+        return twins.load("loss").CrossEntropy.apply(hidden, table, gold, smoothing, kernels)
     logits = linear(hidden, table, bias)
     return plain.cross_entropy(soft_cap(logits, cap) if cap else logits, gold, smoothing)
 

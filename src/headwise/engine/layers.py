@@ -73,7 +73,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
     if not isinstance(weight, Tensor):
         return weight.multiply(x, bias, activation)
     if torch.is_grad_enabled() and activation in (None, "relu") and twins.fit(x, weight):
-        return twins.load("linear").Linear.apply(x, weight, bias, activation == "relu")
+        return twins.for_products("linear").Linear.apply(x, weight, bias, activation == "relu")
     y = F.linear(x, weight, bias)
     return plain.ACTIVATIONS[activation](y) if activation else y
 
@@ -81,6 +81,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
 @recordable
 def norm(x: Tensor, weight: Tensor, bias: Tensor | None, eps: float) -> Tensor:
     """LayerNorm over the last axis; with no bias, RMSNorm, which does not subtract the mean either."""
+    operands = (x, weight) if bias is None else (x, weight, bias)
+    if torch.is_grad_enabled() and weight.ndim == 1 and twins.fit(*operands):
+        return twins.load("norm").Norm.apply(x, weight, bias, eps)
     if bias is None:
         return F.rms_norm(x.to(weight.dtype), weight.shape, weight, eps)
     return F.layer_norm(x, weight.shape, weight, bias, eps)

@@ -7,6 +7,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from headwise.engine.cpu.precision import product_type, uses_bf16_tile
 from headwise.engine.hardware import openmp_library
 
 
@@ -26,3 +27,8 @@ def under_torch_func(*operands: Tensor) -> bool:
 @cache
 def load(name: str) -> ModuleType:
     return importlib.import_module(f"headwise.engine.cpu.{name}")  # on first use: Numba is slow to import
+
+
+def for_products(name: str) -> ModuleType:
+    """A twin that multiplies matrices, in the precision that autocast asks for."""
+    return load(f"bf16_{name}" if uses_bf16_tile(product_type()) else name)

@@ -1,21 +1,34 @@
-"""Attention over texts packed end to end: one task for each text, with no padding and no mask.
+"""Attention over texts packed end to end: one task for each head of each text, with no padding and no mask.
 
-Scores exist for one head of one text at a time, and the backward pass computes them again. They are held
+Scores exist for one block of queries at a time, and the backward pass computes them again. They are held
 as [keys, queries], so that softmax runs down the columns and vectorises however short the text is.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from numba import types
 from torch import Tensor
 
-from headwise.engine.cpu.jit import blocks, jit, jit_for, parallel_for
-from headwise.engine.cpu.matmul import pack
-from headwise.engine.cpu.moves import prefetch, row
-from headwise.engine.cpu.softmax import softmax_columns, softmax_columns_backward
-from headwise.engine.cpu.tile import COLUMNS, LANES, ROWS, tile
+from headwise.engine.cpu.attention_products import KEY_ROWS, Head, mix, score, transposed_block
+from headwise.engine.cpu.kernels import LANES, Job, Kernel
+from headwise.engine.cpu.vectors import LOG2_E, exp2, lane_numbers
+from headwise.engine.int8.functions import MASKED_SCORE
+from headwise.engine.int8.language import (
+    FLOAT,
+    INT32,
+    Pointer,
+    Value,
+    Variable,
+    choose,
+    constant,
+    fma,
+    integer,
+    loop,
+    maximum,
+)
+
+LONG_TEXT = 48  # the mean length from which two vectors of queries at a time waste less than they save
 
 
 class PackedAttention(torch.autograd.Function):
@@ -27,125 +40,115 @@ class PackedAttention(torch.autograd.Function):
         expected = (1, queries, heads, d_k), (1, keys, heads, d_k), (1, keys, heads), query_borders.shape
         if (q.shape, k.shape, v.shape[:-1], key_borders.shape) != expected:  # kernels do not check bounds
             raise ValueError(f"Queries {q.shape}, keys {k.shape}, values {v.shape} and their spans disagree.")
-        out = q.new_empty(*q.shape[:-1], v.shape[-1])
-        ctx.borders, ctx.causal = (query_borders.numpy(), key_borders.numpy()), causal
+        out = q.new_empty(1, queries, heads, v.shape[-1])
+        ctx.borders, ctx.causal = (query_borders.contiguous(), key_borders.contiguous()), causal
         ctx.save_for_backward(q, k, v)
-        _forward(*map(_rows, (q, k, v, out)), *ctx.borders, causal)
+        _run(_forward, ctx, q, k, v, out)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors
         grads = [grad.new_empty(tensor.shape) for tensor in inputs]
-        _backward(*map(_rows, (*inputs, grad, *grads)), *ctx.borders, ctx.causal)
+        _run(_backward, ctx, *inputs, grad, *grads)
         return *grads, None, None, None
 
 
-def _rows(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().numpy()[0]  # [N, H, d]
+def _run(kernel: Kernel, ctx: Any, *tensors: Tensor) -> None:
+    """The tensors are [1, tokens, heads, width], and start with the queries, keys and values."""
+    (_, queries, heads, d_k), (_, keys, _, d_v) = tensors[0].shape, tensors[2].shape
+    texts = ctx.borders[0].shape[0] - 1
+    block = 2 * LANES if queries > LONG_TEXT * texts else 16
+    arguments: list[Any] = [*ctx.borders, texts, heads, keys + KEY_ROWS, int(ctx.causal)]
+    for tensor in tensors:
+        if tensor.stride()[2:] != (tensor.shape[3], 1):
+            tensor = tensor.contiguous()
+        arguments += tensor, tensor.stride(1)
+    workspace = 2 * block * (keys + KEY_ROWS + max(d_k, d_v) + LANES)
+    kernel(*arguments, workspace=workspace, d_k=d_k, d_v=d_v, block=block)
 
 
-_MATRIX, _HEADS = types.Array(types.float32, 2, "A"), types.Array(types.float32, 3, "A")
-_PANELS, _BORDERS = types.Array(types.float32, 3, "C"), types.Array(types.int64, 1, "C")
+class _Attention:
+    """What the two passes share: a loop over heads, and the weights of a block of queries."""
+
+    def __init__(self, job: Job, arguments: Sequence[Any], d_k: int, d_v: int, block: int) -> None:
+        self.job, self.d_k, self.d_v, self.block = job, d_k, d_v, block
+        *self.borders, self.texts, self.heads, self.most_keys, causal = arguments[:6]
+        self.causal, self.tensors = causal > 0, list(zip(arguments[6::2], arguments[7::2], strict=True))
+        self.weights = job.reserve(FLOAT, self.most_keys * block)
+        self.columns = job.reserve(FLOAT, (max(d_k, d_v) + LANES) * block)
+
+    def each_head(self, *roles: str) -> Iterator[list[Head]]:
+        """The task's part of each tensor, given whether it is shaped like "q", "k", "v" or the "output"."""
+        for task in self.job.tasks(self.texts * self.heads):
+            text, head, parts = task // self.heads, task % self.heads, []
+            for role, (start, stride) in zip(roles, self.tensors, strict=True):
+                borders, width = (
+                    self.borders[role in ("k", "v")],
+                    self.d_k if role in ("q", "k") else self.d_v,
+                )
+                first, length = borders[text], borders[text + 1] - borders[text]
+                ahead = choose(head + 1 < self.heads, integer(width), length * stride - head * width)
+                parts.append(Head(start + (first * stride + head * width), stride, length, width, ahead))
+            yield parts
+
+    def visible(self, keys: Head, queries: Head, first: Value) -> Head:
+        """The keys or values that any of a block of queries may see, if it starts at position `first`."""
+        return keys.part(0, choose(self.causal, first + queries.length, keys.length))
+
+    def weigh(self, q: Head, k: Head, first: Value, *fetched: Head) -> None:
+        """weights[j, i] = softmax over j of k[j] · q[i] / √d_k."""
+        block, weights = self.block, self.weights
+        transposed_block(q, self.columns, block, LOG2_E * self.d_k**-0.5)
+        score(k, self.columns, weights, block, fetched)
+        last_seen = lane_numbers(block) + choose(self.causal, first, k.length).to(INT32)
+        largest, total = Variable(constant(MASKED_SCORE, block)), Variable(constant(0.0, block))
+        for j in loop(0, k.length):
+            scores = choose(last_seen >= j.to(INT32), weights.load(j * block, block), 2 * MASKED_SCORE)
+            weights[j * block], largest.value = scores, maximum(scores, largest.value)
+        for j in loop(0, k.length):
+            weights[j * block] = weight = exp2(weights.load(j * block, block) - largest.value)
+            total.value += weight
+        inverse = 1 / total.value
+        for j in loop(0, k.length):
+            weights[j * block] = weights.load(j * block, block) * inverse
 
 
-@jit_for(_MATRIX, _MATRIX, _MATRIX, types.float64, _PANELS)
-def _product(a: np.ndarray, b: np.ndarray, out: np.ndarray, scale: float, panels: np.ndarray) -> None:
-    in_place = b.strides[1] == b.itemsize and b.shape[1] % COLUMNS == 0
-    if not in_place:
-        pack(b, panels)
-    for j in range(0, b.shape[1], COLUMNS):
-        panel = b[:, j:] if in_place else panels[j // COLUMNS]
-        for i in range(0, len(a), ROWS):
-            place = out[i : i + ROWS, j : j + COLUMNS]
-            tile(a[i : i + ROWS], panel, place, place, scale, 0.0)
+@Kernel
+def _forward(job: Job, *arguments: Any, d_k: int, d_v: int, block: int) -> None:
+    attention = _Attention(job, arguments, d_k, d_v, block)
+    for all_q, all_k, all_v, out in attention.each_head("q", "k", "v", "output"):
+        for first in loop(0, all_q.length, block):
+            q = all_q.part(first, block)
+            k, v = (attention.visible(each, q, first) for each in (all_k, all_v))
+            attention.weigh(q, k, first, v)
+            mix(attention.weights, (1, block), v, out.part(first, block))
 
 
-@jit_for(_HEADS, types.int64, types.int64, types.int64)
-def _prefetch_next(heads: np.ndarray, start: int, stop: int, head: int) -> None:
-    """Prefetch this text's next head. After the last, prefetch the first of an equally long next text."""
-    if head + 1 == heads.shape[1]:
-        start, stop, head = stop, 2 * stop - start, -1
-    for token in range(start, stop):
-        vector = row(heads[:, head + 1], token)
-        for column in range(0, len(vector), 16):
-            prefetch(vector[column:])
+@Kernel
+def _backward(job: Job, *arguments: Any, d_k: int, d_v: int, block: int) -> None:
+    attention = _Attention(job, arguments, d_k, d_v, block)
+    weights, slopes = attention.weights, job.reserve(FLOAT, attention.most_keys * block)
+    roles = "q", "k", "v", "output", "q", "k", "v"
+    for all_q, all_k, all_v, all_grad, dq, all_dk, all_dv in attention.each_head(*roles):
+        all_dk.clear()
+        all_dv.clear()
+        for first in loop(0, all_q.length, block):
+            q, grad = all_q.part(first, block), all_grad.part(first, block)
+            k, v, dk, dv = (attention.visible(each, q, first) for each in (all_k, all_v, all_dk, all_dv))
+            attention.weigh(q, k, first)
+            mix(weights, (block, 1), grad, dv, accumulate=True)
+            transposed_block(grad, attention.columns, block, d_k**-0.5)
+            score(v, attention.columns, slopes, block)
+            _through_softmax(weights, slopes, k.length, block)
+            mix(slopes, (1, block), k, dq.part(first, block))
+            mix(slopes, (block, 1), q, dk, accumulate=True)
 
 
-@jit
-def _workspace(queries: int, keys: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Buffers for a text's attention weights, padded to whole vectors, and for packed operands."""
-    side = max(queries, keys, width)
-    weights = np.empty((keys, blocks(queries, COLUMNS) * COLUMNS), np.float32)
-    return weights, np.empty((blocks(side, COLUMNS), side, COLUMNS), np.float32)
-
-
-@jit_for(_MATRIX, _MATRIX, types.boolean, types.Array(types.float32, 2, "C"), _PANELS)
-def _attention_weights(
-    q: np.ndarray, k: np.ndarray, causal: bool, weights: np.ndarray, panels: np.ndarray
-) -> None:
-    """weights[j, i] = softmax over j of k[j] · q[i] / √d_k."""
-    _product(k, q.T, weights, q.shape[1] ** -0.5, panels)
-    for left in range(0, len(q), LANES):
-        softmax_columns(weights, left, causal)
-
-
-@jit
-def _forward_text(
-    text: int, q: Any, k: Any, v: Any, out: Any, q_borders: Any, k_borders: Any, causal: bool
-) -> None:
-    i, j = slice(q_borders[text], q_borders[text + 1]), slice(k_borders[text], k_borders[text + 1])
-    queries = i.stop - i.start
-    weights, panels = _workspace(queries, j.stop - j.start, max(q.shape[2], v.shape[2]))
-    for h in range(q.shape[1]):
-        _prefetch_next(q, i.start, i.stop, h)
-        _prefetch_next(k, j.start, j.stop, h)
-        _attention_weights(q[i, h], k[j, h], causal, weights, panels)
-        _prefetch_next(v, j.start, j.stop, h)
-        _product(weights[:, :queries].T, v[j, h], out[i, h], 1.0, panels)
-
-
-@jit
-def _backward_text(
-    text: int,
-    q: Any,
-    k: Any,
-    v: Any,
-    grad: Any,
-    dq: Any,
-    dk: Any,
-    dv: Any,
-    q_borders: Any,
-    k_borders: Any,
-    causal: bool,
-) -> None:
-    i, j = slice(q_borders[text], q_borders[text + 1]), slice(k_borders[text], k_borders[text + 1])
-    queries, scale = i.stop - i.start, q.shape[2] ** -0.5
-    weights, panels = _workspace(queries, j.stop - j.start, max(q.shape[2], v.shape[2]))
-    d_scores = np.empty_like(weights)
-    for h in range(q.shape[1]):
-        _prefetch_next(q, i.start, i.stop, h)
-        _attention_weights(q[i, h], k[j, h], causal, weights, panels)
-        _prefetch_next(grad, i.start, i.stop, h)
-        _product(weights[:, :queries], grad[i, h], dv[j, h], 1.0, panels)
-        _prefetch_next(v, j.start, j.stop, h)
-        _product(v[j, h], grad[i, h].T, d_scores, 1.0, panels)
-        for left in range(0, queries, LANES):
-            softmax_columns_backward(weights, d_scores, left)
-        _prefetch_next(k, j.start, j.stop, h)
-        _product(d_scores[:, :queries].T, k[j, h], dq[i, h], scale, panels)
-        _product(d_scores[:, :queries], q[i, h], dk[j, h], scale, panels)
-
-
-@jit_for(*[_HEADS] * 4, _BORDERS, _BORDERS, types.boolean)
-def _forward(q: Any, k: Any, v: Any, out: Any, q_borders: Any, k_borders: Any, causal: bool) -> None:
-    parallel_for(_forward_text, len(q_borders) - 1, (q, k, v, out, q_borders, k_borders, causal))
-
-
-@jit_for(*[_HEADS] * 7, _BORDERS, _BORDERS, types.boolean)
-def _backward(
-    q: Any, k: Any, v: Any, grad: Any, dq: Any, dk: Any, dv: Any, q_borders: Any, k_borders: Any, causal: bool
-) -> None:
-    parallel_for(
-        _backward_text, len(q_borders) - 1, (q, k, v, grad, dq, dk, dv, q_borders, k_borders, causal)
-    )
+def _through_softmax(weights: Pointer, slopes: Pointer, keys: Value, block: int) -> None:
+    """dS = P ⊙ (dP - Σ P ⊙ dP), in place of dP."""
+    mean = Variable(constant(0.0, block))
+    for at in loop(0, keys * block, block):
+        mean.value = fma(weights.load(at, block), slopes.load(at, block), mean.value)
+    for at in loop(0, keys * block, block):
+        slopes[at] = weights.load(at, block) * (slopes.load(at, block) - mean.value)

@@ -1,23 +1,35 @@
 """Muon's whole update with bf16 products: one task for each matrix, which stays in its core's cache.
 
-A symmetric matrix is computed only up to its diagonal, and mirrored as it is laid out for the next product.
+A wide matrix is transposed, so that the iteration is always X ← XZ for a tall X, where Z is a polynomial in
+G = XᵀX. A symmetric matrix is computed only up to its diagonal, and mirrored as it is rounded.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
-from numba import carray, types
-from numba.extending import intrinsic
 from torch import Tensor
 
-from headwise.engine.cpu.bf16_matmul import NO_PREFETCH, sweep, sweep_to_bf16
-from headwise.engine.cpu.bf16_operands import BAND, aligned_words, new_rows, pair_rows, transpose_band
-from headwise.engine.cpu.bf16_tile import from_bf16, to_bf16
-from headwise.engine.cpu.jit import jit, jit_for, parallel_for
-
-f32 = np.float32
+from headwise.engine.cpu.bf16_operands import BLOCK, SIDE, WORDS, Matrix, store_rows, transpose_words
+from headwise.engine.cpu.bf16_symmetric import SQUARE, Symmetric
+from headwise.engine.cpu.bf16_tile import ROWS, STRIPS, Ahead, tile
+from headwise.engine.cpu.kernels import LANES, Job, Kernel, pointer_at
+from headwise.engine.cpu.vectors import along, blocks
+from headwise.engine.int8.language import (
+    FLOAT,
+    INT16,
+    INT32,
+    Pointer,
+    Value,
+    Variable,
+    choose,
+    constant,
+    intrinsic,
+    loop,
+    maximum,
+    minimum,
+    scratch,
+    when,
+)
 
 
 def update(
@@ -31,123 +43,152 @@ def update(
 
     `decay` is the factor by which weight decay multiplies each matrix.
     """
-    # Numba cannot take a list of arrays cheaply, so each task gets three addresses and a shape.
     table = [[*(tensor.data_ptr() for tensor in member), *member[0].shape] for member in members]
-    _update(np.array(table, np.int64), np.array(polynomials), momentum, decay, rate)
+    shapes = {tuple(sorted(blocks(size, SIDE) for size in entry[3:])) for entry in table}
+    workspace = max(_Iteration.workspace(short, long) for short, long in shapes)
+    coefficients = torch.tensor(polynomials, dtype=torch.float32, device="cpu")
+    job = torch.tensor(table, device="cpu"), len(table), coefficients, len(polynomials)
+    _update(*job, float(momentum), float(decay), float(rate), workspace=workspace)
     torch.autograd.graph.increment_version([matrix for matrix, _, _ in members])
 
 
-@intrinsic
-def _floats_at(_: Any, address: Any) -> Any:
-    pointer = types.CPointer(types.float32)
+class _Iteration:
+    """X, of `long` by `short` blocks, in rows and in paired form, and the means to orthogonalise it."""
 
-    def emit(context: Any, b: Any, _: Any, values: Any) -> Any:
-        return b.inttoptr(values[0], context.get_value_type(pointer))
+    @staticmethod
+    def workspace(short: int, long: int) -> int:
+        return (2 * long + 1) * short * BLOCK + long * SQUARE + short * short * (SQUARE + 4 * BLOCK)
 
-    return pointer(types.int64), emit
+    def __init__(self, job: Job, short: Value, long: Value) -> None:
+        self.short, self.long = short, long
+        self.in_rows, self.paired = (job.reserve(INT32, long * short * BLOCK) for _ in range(2))
+        self.band_copy, self.band = job.reserve(INT32, short * BLOCK), job.reserve(FLOAT, long * SQUARE)
+        self.sums = Symmetric(job.reserve(FLOAT, short * short * SQUARE), short)
+        self.gram, self.factor, self.earlier, self.partial = (
+            job.reserve(INT32, short * short * BLOCK) for _ in range(4)
+        )
 
+    def block(self, row: Value, column: Value) -> tuple[Pointer, Pointer]:
+        """Where a block of X lies in each form."""
+        in_rows = self.in_rows + (row * self.short + column) * BLOCK
+        return in_rows, self.paired + (column * self.long + row) * BLOCK
 
-@jit
-def _new_panels(rows: int, columns: int) -> np.ndarray:
-    return aligned_words(rows * columns // 2).reshape(columns // BAND, rows // 2, BAND)
+    def run(self, polynomials: Pointer, steps: Value) -> None:
+        """X ← XZ for each polynomial (a, b, c), where Z = a + bG + cG².
 
+        If X is long, the step before the last leaves it alone: the next G is ZGZ, and both factors are
+        applied together. In earlier steps, that would magnify G's rounding until the iteration diverged.
+        """
+        sums, short = self.sums, self.short
+        put_off = choose(self.long >= 2 * short, steps - 2, steps)
+        for step in loop(0, steps):
+            a, b, c = (polynomials[3 * step + index] for index in range(3))
+            follows, scale = step.equals(put_off + 1), Variable(constant(1.0))
+            with when(step.differs(put_off + 1)):
+                sums.multiply(self.paired, self.paired, self.long)
+            with when(step.equals(0)):  # ‖G‖ bounds the largest squared singular value
+                scale.value = 1 / maximum(sums.norm(), 1e-16)
+            sums.round_to(self.gram, scale.value)
+            sums.multiply(self.gram, self.gram, short, (a, b * scale.value, c))
+            sums.round_to(_either(step.equals(put_off), self.earlier, self.factor))
+            with when(step.equals(put_off)):
+                sums.multiply(self.earlier, self.gram, short)
+                sums.round_to(self.partial)
+                sums.multiply(self.partial, self.earlier, short)
+            with when(follows):
+                sums.multiply(self.factor, self.earlier, short)
+                sums.round_to(self.factor)
+            with when(step.differs(put_off)):
+                self._apply_factor(intrinsic("sqrt", scale.value))
 
-@jit
-def _lower_product(a: Any, b: Any, out: Any, alpha: float, beta: float) -> None:
-    """out = alpha * aᵀb + beta * out, computed only in the blocks on and below the diagonal."""
-    for n in range(len(a)):
-        sums = out[n * BAND : (n + 1) * BAND, : (n + 1) * BAND]
-        sweep(a[n].T, b, sums, sums, alpha, beta, False, NO_PREFETCH, NO_PREFETCH)
-
-
-@jit
-def _pack_symmetric(lower: Any, scale: Any, panels: Any) -> None:
-    """Fill `panels` with the symmetric matrix whose lower triangle is scale * lower, rounded to bf16."""
-    band = new_rows(BAND, len(lower))
-    for n in range(len(panels)):
-        for i in range(BAND):
-            source, target = lower[n * BAND + i], band[i]
-            for j in range((n + 1) * BAND):
-                target[j] = to_bf16(scale * source[j])
-        transpose_band(band, panels[n, : n * BAND // 2])
-        pair_rows(band, panels[: n + 1], n * BAND, False)
-
-
-@jit
-def _frobenius_norm(lower: Any) -> float:
-    """The Frobenius norm of the symmetric matrix."""
-    squares = np.zeros(len(lower))
-    for i in range(len(lower)):
-        for j in range(i):
-            squares[j] += 2.0 * lower[i, j] * lower[i, j]
-        squares[i] += np.float64(lower[i, i]) ** 2
-    total = 0.0
-    for square in squares:
-        total += square
-    return total**0.5
-
-
-@jit
-def _orthogonalize(x: Any, polynomials: Any) -> None:
-    """X ← (a + bG + cG²)X for each polynomial, in place, where G = XXᵀ; or for a tall X, the transpose."""
-    (rows, columns), side = x.shape, min(x.shape)
-    tall, buffer = rows > columns, _new_panels(rows, columns)
-    lower = aligned_words(side * side).reshape(side, side)
-    gram, factor = _new_panels(side, side), _new_panels(side, side)
-    for step in range(len(polynomials)):
-        a, b, c = polynomials[step, 0], polynomials[step, 1], polynomials[step, 2]
-        if tall:
-            operand = buffer
-            pair_rows(x, operand, 0, False)
-        else:
-            operand = buffer.reshape(rows // BAND, columns // 2, BAND)
-            for n in range(len(operand)):
-                transpose_band(x[n * BAND : (n + 1) * BAND], operand[n])
-        _lower_product(operand, operand, lower, 1.0, 0.0)
-        bound = 1.0 if step else max(_frobenius_norm(lower), 1e-16)
-        _pack_symmetric(lower, f32(1 / bound), gram)
-        _lower_product(gram, gram, lower, c, b / bound)
-        for i in range(side):
-            lower[i, i] += a
-        _pack_symmetric(lower, f32(1), factor)
-        if not tall:
-            pair_rows(x, buffer, 0, False)
-        band_copy, scale = new_rows(BAND, columns), bound**-0.5
-        for n in range(rows // BAND):
-            band = x[n * BAND : (n + 1) * BAND]
-            if tall:
-                for i in range(BAND):
-                    for j in range(columns):
-                        band_copy[i, j] = band[i, j]
-                sweep_to_bf16(
-                    band_copy.view(f32), factor, band, lower, scale, 0.0, False, NO_PREFETCH, NO_PREFETCH
-                )
-            else:
-                sweep_to_bf16(factor[n].T, buffer, band, lower, scale, 0.0, False, NO_PREFETCH, NO_PREFETCH)
+    def _apply_factor(self, scale: Value) -> None:
+        short = self.short
+        for band in loop(0, self.long):
+            rows = self.in_rows + band * short * BLOCK
+            for at in loop(0, short * BLOCK, SIDE):
+                self.band_copy[at] = rows.load(at, SIDE)
+            for panel in loop(0, short):
+                for strip in loop(0, STRIPS):
+                    turn = panel * STRIPS + strip
+                    next_rows = Ahead(rows + short * BLOCK, turn)
+                    next_paired = Ahead(self.paired + (band + 1) * BLOCK, turn, self.long * BLOCK)
+                    right = self.factor + panel * short * BLOCK
+                    sums = tile(self.band_copy, right, short, strip, True, next_rows, next_paired)
+                    store_rows([row * scale for row in sums], strip * ROWS, *self.block(band, panel))
 
 
-@jit
-def _update_matrix(
-    task: int, table: Any, polynomials: Any, momentum: float, decay: float, rate: float
+@Kernel
+def _update(
+    job: Job,
+    table: Pointer,
+    count: Value,
+    polynomials: Pointer,
+    steps: Value,
+    momentum: Value,
+    decay: Value,
+    rate: Value,
 ) -> None:
-    shape = rows, columns = table[task, 3], table[task, 4]
-    matrix, grad = carray(_floats_at(table[task, 0]), shape), carray(_floats_at(table[task, 1]), shape)
-    velocity, x = carray(_floats_at(table[task, 2]), shape), new_rows(rows, columns)
-    old, new = f32(momentum), f32(1 - momentum)
-    for i in range(len(x)):
-        width = columns if i < rows else 0
-        for j in range(width):
-            velocity[i, j] = moved = old * velocity[i, j] + new * grad[i, j]
-            x[i, j] = to_bf16(old * moved + new * grad[i, j])  # Nesterov's look-ahead
-        for j in range(width, x.shape[1]):
-            x[i, j] = 0
-    _orthogonalize(x, polynomials)
-    step_size = f32(rate * max(shape) ** 0.5)
-    for i in range(rows):
-        for j in range(columns):
-            matrix[i, j] = f32(decay) * matrix[i, j] - step_size * from_bf16(x[i, j])
+    for task in job.tasks(count):
+        entry = table + 5 * task
+        rows, columns = entry[3], entry[4]
+        matrix, grad, velocity = (
+            Matrix(pointer_at(entry[index], FLOAT), rows, columns) for index in range(3)
+        )
+        down, across = blocks(rows, SIDE), blocks(columns, SIDE)
+        x = _Iteration(job, minimum(down, across), maximum(down, across))
+        for band in loop(0, down):
+            directions = Matrix(x.band, minimum(rows - band * SIDE, SIDE), columns)
+            first = band * SIDE * columns
+            for part in along(directions.rows * columns, LANES):
+                new = (1 - momentum) * part.load(grad.start + first)
+                moved = momentum * part.load(velocity.start + first) + new
+                part.store(velocity.start + first, moved)
+                part.store(x.band, momentum * moved + new)  # Nesterov's look-ahead
+            _take_band(x, directions, band, down < across)
+        x.run(polynomials, steps)
+        step_size = rate * intrinsic("sqrt", maximum(rows, columns).to(FLOAT))
+        for band in loop(0, down):
+            _give_band(x, band, across, down < across)
+            for row in loop(0, minimum(rows - band * SIDE, SIDE)):
+                weights, change = matrix.row(band * SIDE + row), x.band + row * across * SIDE
+                for part in along(columns, LANES):
+                    part.store(weights, decay * part.load(weights) - step_size * part.load(change))
 
 
-@jit_for(types.Array(types.int64, 2, "C"), types.Array(types.float64, 2, "C"), *[types.float64] * 3)
-def _update(table: Any, polynomials: Any, momentum: float, decay: float, rate: float) -> None:
-    parallel_for(_update_matrix, len(table), (table, polynomials, momentum, decay, rate))
+def _take_band(x: _Iteration, rows: Matrix, band: Value, is_wide: Value) -> None:
+    """Round a band of the matrix into X."""
+    square, turned = scratch(FLOAT, SQUARE), scratch(FLOAT, SQUARE)
+    for block, place in _blocks_of_band(x, band, blocks(rows.columns, SIDE), is_wide):
+        columns = rows.block_columns(block)
+        for row in loop(0, SIDE):
+            square[row * SIDE] = rows.load(row, columns)
+        with when(is_wide):
+            transpose_words(square, SIDE, SIDE, turned)
+        source = _either(is_wide, turned, square)
+        for top in loop(0, SIDE, 2):
+            store_rows([source.load((top + offset) * SIDE, SIDE) for offset in (0, 1)], top, *place)
+
+
+def _give_band(x: _Iteration, band: Value, across: Value, is_wide: Value) -> None:
+    """Fill `x.band` with what X holds for a band of the matrix, padding and all."""
+    square, turned = scratch(FLOAT, SQUARE), scratch(FLOAT, SQUARE)
+    for block, (in_rows, _) in _blocks_of_band(x, band, across, is_wide):
+        for row in loop(0, SIDE):
+            bits = in_rows.load(row * WORDS, WORDS).bits(INT16, SIDE)
+            square[row * SIDE] = (bits.to(INT32) << 16).bits(FLOAT)
+        with when(is_wide):
+            transpose_words(square, SIDE, SIDE, turned)
+        source = _either(is_wide, turned, square)
+        for row in loop(0, SIDE):
+            x.band[(row * across + block) * SIDE] = source.load(row * SIDE, SIDE)
+
+
+def _blocks_of_band(
+    x: _Iteration, band: Value, across: Value, is_wide: Value
+) -> Iterator[tuple[Value, tuple[Pointer, Pointer]]]:
+    for block in loop(0, across):
+        yield block, x.block(choose(is_wide, block, band), choose(is_wide, band, block))
+
+
+def _either(condition: Value, a: Pointer, b: Pointer) -> Pointer:
+    return pointer_at(choose(condition, a.address, b.address), a.element)

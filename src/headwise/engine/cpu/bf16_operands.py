@@ -1,101 +1,124 @@
-"""Laying matrices out for the bf16 tile, a band of 32 rows at a time. Edges are padded with zeros.
+"""Laying matrices out for the bf16 tile, in blocks of 32 x 32. Edges are padded with zeros.
 
-A matrix [M, N] has three forms:
+`vdpbf16ps` multiplies two pairs of bf16 numbers in each 32-bit lane, and adds both products to an fp32 sum.
+So an operand is held as words, each of which is two neighbours along the axis that is summed. A matrix [M, N]
+has three forms, and in each the blocks that one sum passes through lie end to end:
 
-    rows        [M, N]                 bf16; seen as words, the left operand of a sum over N
-    paired      [N / 32, M / 2, 32]    words of two rows, for either operand of a sum over M
-    transposed  [M / 32, N / 2, 32]    words of two columns, for either operand of a sum over N
-
-A word is two bf16 numbers in 32 bits, as `bf16_tile` explains.
+    rows        [M / 32, N / 32] blocks of [32 rows, 16 words]       the left operand of a sum over N
+    paired      [N / 32, M / 32] blocks of [16 words, 32 columns]    either operand of a sum over M
+    transposed  [M / 32, N / 32] blocks of [16 words, 32 rows]       either operand of a sum over N
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
-import torch
-from numba import types
+from llvmlite import ir
+from torch import Tensor
 
-from headwise.engine.cpu.bf16_tile import COLUMNS, interleave, to_bf16
-from headwise.engine.cpu.jit import blocks, jit, jit_for, parallel_for
-from headwise.engine.cpu.moves import row, transpose
+from headwise.engine.cpu.kernels import Job, Kernel, new_words
+from headwise.engine.cpu.vectors import LINE, Columns, blocks
+from headwise.engine.int8.functions import transpose
+from headwise.engine.int8.language import (
+    FLOAT,
+    INT16,
+    INT32,
+    Pointer,
+    Value,
+    call,
+    choose,
+    loop,
+    minimum,
+    scratch,
+    vector,
+)
 
-BAND = COLUMNS
-FLOATS, ROWS_FORM = types.Array(types.float32, 2, "C"), types.Array(types.int16, 2, "C")
-PANELS, SIGNS = types.Array(types.float32, 3, "C"), types.Array(types.boolean, 2, "C")
+SIDE, WORDS = 32, 16  # a block's side, in numbers and in words
+BLOCK = SIDE * WORDS
 
 
-def array(tensor: torch.Tensor) -> np.ndarray:
-    # Not .numpy(), which would pin the storage of a weight that FSDP means to free.
-    return np.from_dlpack(tensor.detach().contiguous())
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
 
 
-def new_paired(rows: int, columns: int) -> torch.Tensor:
-    """Memory for a matrix in paired form, which is also the size of its transpose in transposed form."""
-    return torch.empty(-(-columns // BAND), -(-rows // BAND) * BAND // 2, BAND)
+BFLOAT = _BFloat()
 
 
-def both_forms(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+class Matrix(NamedTuple):
+    """A contiguous fp32 matrix."""
+
+    start: Pointer
+    rows: Value
+    columns: Value
+
+    def row(self, index: Value) -> Pointer:
+        return self.start + index * self.columns
+
+    def block_columns(self, block: Value) -> Columns:
+        return Columns.within(self.columns, block * SIDE, SIDE)
+
+    def load(self, index: Value, columns: Columns) -> Value:
+        """Part of a row, or zeros below the last."""
+        return choose(index < self.rows, columns.load(self.row(minimum(index, self.rows - 1))), 0.0)
+
+
+def rounded(row: Value) -> Value:
+    """32 fp32 numbers as the nearest bf16s, with ties to even."""
+    halves = row.shuffle(range(WORDS, SIDE)), row.shuffle(range(WORDS))
+    return call("llvm.x86.avx512bf16.cvtne2ps2bf16.512", vector(BFLOAT, SIDE), *halves).bits(INT16)
+
+
+def unpaired(words: Value) -> tuple[Value, Value]:
+    """The two rows in a vector of words, as fp32."""
+    return (words << 16).bits(FLOAT), (words & -0x10000).bits(FLOAT)
+
+
+def store_rows(rows: Sequence[Value], top: Value, in_rows: Pointer | None, paired: Pointer | None) -> None:
+    """Round an even number of a block's rows, from `top` down, into a block in either form or in both."""
+    rows = [rounded(row) for row in rows]
+    if in_rows is not None:
+        for offset, row in enumerate(rows):
+            in_rows[(top + offset) * WORDS] = row.bits(INT32, WORDS)
+    if paired is not None:
+        order = [column + below for column in range(SIDE) for below in (0, SIDE)]
+        for offset in range(0, len(rows), 2):
+            paired[(top + offset) * WORDS] = rows[offset].shuffle(order, rows[offset + 1]).bits(INT32, SIDE)
+
+
+def transpose_words(source: Pointer, rows: int, columns: int, target: Pointer) -> None:
+    """Transpose a contiguous matrix of 32-bit numbers whose sides are multiples of 16."""
+    for top in loop(0, rows, WORDS):
+        for left in loop(0, columns, WORDS):
+            square = [source.load((top + offset) * columns + left, WORDS) for offset in range(WORDS)]
+            for offset, column in enumerate(transpose(square)):
+                target[(left + offset) * rows + top] = column
+
+
+def new_form(outer: int, depth: int) -> Tensor:
+    """Memory for an operand of a sum over `depth`."""
+    return new_words(blocks(outer, SIDE), blocks(depth, SIDE), BLOCK)
+
+
+def both_forms(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """The matrix in paired form, for the backward pass, and in transposed form, for use now."""
-    paired, transposed = new_paired(*matrix.shape), new_paired(*reversed(matrix.shape))
-    _both_forms(array(matrix), paired.numpy(), transposed.numpy())
+    rows, columns = matrix.shape
+    paired, transposed = new_form(columns, rows), new_form(rows, columns)
+    _both_forms(matrix.contiguous(), rows, columns, paired, transposed)
     return paired, transposed
 
 
-@jit
-def aligned_words(count: int) -> np.ndarray:
-    """Memory that starts on a cache line, which Numba's own arrays may not."""
-    buffer = np.empty(count + 15, np.float32)
-    start = -np.int64(buffer.ctypes.data) % 64 // 4
-    return buffer[start : start + count]
-
-
-@jit
-def new_rows(rows: int, columns: int) -> np.ndarray:
-    height, width = blocks(rows, BAND) * BAND, blocks(columns, BAND) * BAND
-    return aligned_words(height * width // 2).view(np.int16).reshape(height, width)
-
-
-@jit_for(FLOATS, SIGNS, ROWS_FORM)
-def round_rows(x: np.ndarray, gate: np.ndarray, out: np.ndarray) -> None:
-    """Round x into `out`. If `gate` has any rows, the result is zero wherever it is false."""
-    for i in range(len(out)):
-        source, gate_row, target = row(x, i), row(gate, i), row(out, i)
-        width = len(source) if i < len(x) else 0
-        if len(gate):
-            for j in range(width):
-                target[j] = to_bf16(source[j]) & -np.int16(gate_row[j])  # -1 keeps every bit, with no branch
-        else:
-            for j in range(width):
-                target[j] = to_bf16(source[j])
-        for j in range(width, len(target)):
-            target[j] = 0
-
-
-@jit_for(ROWS_FORM, PANELS, types.int64, types.boolean)
-def pair_rows(rows: np.ndarray, paired: np.ndarray, top: int, bypass_cache: bool) -> None:
-    """Make `rows` the rows of a paired matrix from `top` down."""
-    for panel in range(len(paired)):
-        for i in range(0, len(rows), 2):
-            interleave(rows, i, panel * BAND, paired[panel, (top + i) // 2], bypass_cache)
-
-
-@jit_for(ROWS_FORM, FLOATS)
-def transpose_band(band: np.ndarray, panel: np.ndarray) -> None:
-    """Make a band of rows one panel of a transposed matrix, as far as the panel goes."""
-    words = band.view(np.float32)
-    for k in range(0, len(panel), 8):
-        for i in range(0, BAND, 8):
-            transpose(words, i, k, panel, k, i)
-
-
-@jit
-def _band_in_both_forms(task: int, matrix: Any, paired: Any, transposed: Any) -> None:
-    band = new_rows(BAND, matrix.shape[1])
-    round_rows(matrix[task * BAND : (task + 1) * BAND], np.empty((0, 0), np.bool_), band)
-    pair_rows(band, paired, task * BAND, True)
-    transpose_band(band, transposed[task])
-
-
-@jit_for(FLOATS, PANELS, PANELS)
-def _both_forms(matrix: Any, paired: Any, transposed: Any) -> None:
-    parallel_for(_band_in_both_forms, len(transposed), (matrix, paired, transposed))
+@Kernel
+def _both_forms(
+    job: Job, start: Pointer, rows: Value, columns: Value, paired: Pointer, transposed: Pointer
+) -> None:
+    matrix, in_rows = Matrix(start, rows, columns), scratch(INT32, BLOCK)
+    down, across = blocks(rows, SIDE), blocks(columns, SIDE)
+    for band in job.tasks(down):
+        for block in loop(0, across):
+            part, target = matrix.block_columns(block), paired + (block * down + band) * BLOCK
+            for top in loop(0, SIDE, 2):
+                for line in range(0, 2 * SIDE, LINE):
+                    matrix.row((band + 1) * SIDE).prefetch((block * SIDE + top) * SIDE + line, level=2)
+                pair = [matrix.load(band * SIDE + top + offset, part) for offset in (0, 1)]
+                store_rows(pair, top, in_rows, target)
+            transpose_words(in_rows, SIDE, WORDS, transposed + (band * across + block) * BLOCK)

@@ -6,49 +6,63 @@ and the backward pass computes it again in place of storing it.
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from headwise.engine.cpu.jit import blocks, jit, parallel_for
+from headwise.engine.cpu.kernels import LANES, Job, Kernel
+from headwise.engine.cpu.vectors import along, blocks, lane_numbers
+from headwise.engine.int8.language import BUILDER, INT32, Pointer, Value, choose, minimum
 
 BLOCK = 1 << 14
-_NOTHING = np.empty(0, np.float32)
 
 
 class Dropout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, rate: float, residual: Tensor | None) -> Tensor:
         ctx.rate, ctx.seed = rate, int(torch.randint(1 << 62, ()))
-        return _apply(x, residual, rate, ctx.seed)
+        if residual is not None:
+            residual = residual.to(x).expand_as(x).contiguous()
+        return _apply(x.contiguous(), residual, rate, ctx.seed)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _apply(grad, None, ctx.rate, ctx.seed), None, grad if ctx.needs_input_grad[2] else None
+        x_grad = _apply(grad.contiguous(), None, ctx.rate, ctx.seed)
+        return x_grad, None, grad if ctx.needs_input_grad[2] else None
 
 
 def _apply(x: Tensor, residual: Tensor | None, rate: float, seed: int) -> Tensor:
-    out = torch.empty_like(x, memory_format=torch.contiguous_format)
-    added = _NOTHING if residual is None else residual.float().expand_as(x).contiguous().numpy().ravel()
-    _dropout(x.contiguous().numpy().ravel(), added, out.numpy().ravel(), rate, seed)
+    out = torch.empty_like(x)
+    _drop(x, residual, out, x.numel(), int(rate * 2**32), 1 / (1 - rate), seed)
     return out
 
 
-@jit
-def _drop_block(task: int, x: np.ndarray, added: np.ndarray, out: np.ndarray, rate: float, seed: int) -> None:
-    u32, part = np.uint32, slice(task * BLOCK, (task + 1) * BLOCK)
-    x, added, out = x[part], added[part], out[part]
-    threshold, scale = u32(rate * 2**32), np.float32(1 / (1 - rate))
-    first, key = u32(seed + task * BLOCK), u32(seed >> 30)
-    for i in range(len(x)):
-        # A golden-ratio step and then MurmurHash3's multipliers. Each u32 stops Numba widening to 64 bits.
-        bits = u32(u32(first + u32(i)) * u32(0x9E3779B1))
-        bits = u32(u32(bits ^ (bits >> u32(16)) ^ key) * u32(0x85EBCA6B))
-        bits = u32(u32(bits ^ (bits >> u32(13))) * u32(0xC2B2AE35))
-        kept = x[i] * (scale if bits >= threshold else np.float32(0))
-        out[i] = kept + added[i] if len(added) else kept
+@Kernel
+def _drop(
+    job: Job,
+    x: Pointer,
+    residual: Pointer | None,
+    out: Pointer,
+    count: Value,
+    threshold: Value,
+    scale: Value,
+    seed: Value,
+) -> None:
+    key, least = (seed >> 30).to(INT32).broadcast(LANES), threshold.to(INT32).broadcast(LANES)
+    for task in job.tasks(blocks(count, BLOCK)):
+        first = task * BLOCK
+        for columns in along(minimum(count - first, BLOCK), LANES):
+            bits = _hash(lane_numbers(LANES) + (seed + first + columns.start).to(INT32), key)
+            is_kept = Value(BUILDER.get().icmp_unsigned(">=", bits.ir, least.ir))
+            kept = columns.load(x + first) * choose(is_kept, scale.broadcast(LANES), 0.0)
+            columns.store(out + first, kept if residual is None else kept + columns.load(residual + first))
 
 
-@jit
-def _dropout(x: np.ndarray, added: np.ndarray, out: np.ndarray, rate: float, seed: int) -> None:
-    parallel_for(_drop_block, blocks(len(x), BLOCK), (x, added, out, rate, seed))
+def _hash(index: Value, key: Value) -> Value:
+    """A golden-ratio step, and then MurmurHash3's multipliers."""
+    bits = index * 0x9E3779B1
+    bits = _xor(_xor(bits, bits >> 16 & 0xFFFF), key) * 0x85EBCA6B
+    return _xor(bits, bits >> 13 & 0x7FFFF) * 0xC2B2AE35
+
+
+def _xor(a: Value, b: Value) -> Value:
+    return Value(BUILDER.get().xor(a.ir, b.ir))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from headwise.engine.cpu.matmul import matmul
-from headwise.engine.cpu.precision import product_type, uses_bf16_tile
+from headwise.engine.cpu.precision import product_type
 
 
 def token_operand(rows: Tensor, dtype: torch.dtype) -> Tensor:
@@ -28,19 +28,7 @@ def product(a: Tensor, b: Tensor, rows: int | None = None) -> Tensor:
     return matmul(a, b) if a.dtype == torch.float32 else (a @ b)[:rows].float()
 
 
-class Linear:
-    """Sends a call to the kernels for the precision that autocast asks for."""
-
-    @staticmethod
-    def apply(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
-        if not uses_bf16_tile(product_type()):
-            return _Linear.apply(x, weight, bias, relu)
-        from headwise.engine.cpu.bf16_linear import Bf16Linear  # compiles only where the instructions exist
-
-        return Bf16Linear.apply(x, weight, bias, relu)
-
-
-class _Linear(torch.autograd.Function):
+class Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
         rows, weight = token_operand(x.reshape(-1, x.shape[-1]), product_type()), weight.to(product_type())

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from headwise.engine.cpu.jit import INT32, INT64, call_llvm
-from headwise.engine.cpu.moves import address, arrays_of, broadcast
+from headwise.engine.cpu.moves import arrays_of, broadcast
 from headwise.engine.cpu.tile import FLOATS, INDICES, LANES
 
 
@@ -36,64 +36,6 @@ def exp(b: Any, x: Any) -> Any:
     series = functools.reduce(lambda total, term: fma(b, total, r, term), terms)
     biased = b.add(b.fptosi(whole, INDICES), INDICES([127] * LANES))
     return b.fmul(series, b.bitcast(b.shl(biased, INDICES([23] * LANES)), FLOATS))
-
-
-@intrinsic
-def softmax_columns(_: Any, scores: Any, left: Any, causal: Any) -> Any:
-    """Softmax in place down the LANES columns from `left`. If `causal`, column i ends at row i."""
-
-    def emit(context: Any, b: Any, signature: Any, values: Any) -> None:
-        scores, left, causal = arrays_of(context, b, signature, values)
-        rows = b.extract_value(scores.shape, 0)
-        first = b.select(causal, b.trunc(left, INT32), b.trunc(rows, INT32))
-        last_rows = b.add(broadcast(b, first, LANES), INDICES(list(range(LANES))))
-
-        def where_visible(row: Any, value: Any, otherwise: Any) -> Any:
-            return b.select(
-                b.icmp_signed("<=", broadcast(b, b.trunc(row, INT32), LANES), last_rows), value, otherwise
-            )
-
-        # Every column sees the first row.
-        row_max = cgutils.alloca_once_value(b, b.load(address(b, scores, INT64(0), left, FLOATS), align=4))
-        total = cgutils.alloca_once_value(b, constant(0))
-        with cgutils.for_range(b, rows) as loop:
-            score = b.load(address(b, scores, loop.index, left, FLOATS), align=4)
-            b.store(where_visible(loop.index, maximum(b, score, b.load(row_max)), b.load(row_max)), row_max)
-        with cgutils.for_range(b, rows) as loop:
-            place = address(b, scores, loop.index, left, FLOATS)
-            weight = where_visible(
-                loop.index, exp(b, b.fsub(b.load(place, align=4), b.load(row_max))), constant(0)
-            )
-            b.store(weight, place, align=4)
-            b.store(b.fadd(b.load(total), weight), total)
-        inverse = b.fdiv(constant(1), b.load(total))
-        with cgutils.for_range(b, rows) as loop:
-            place = address(b, scores, loop.index, left, FLOATS)
-            b.store(b.fmul(b.load(place, align=4), inverse), place, align=4)
-
-    return types.void(scores, types.int64, types.boolean), emit
-
-
-@intrinsic
-def softmax_columns_backward(_: Any, weights: Any, grads: Any, left: Any) -> Any:
-    """dS = P ⊙ (dP - Σ P ⊙ dP), in place of dP, down the LANES columns from `left`."""
-
-    def emit(context: Any, b: Any, signature: Any, values: Any) -> None:
-        weights, grads, left = arrays_of(context, b, signature, values)
-        rows, mean = b.extract_value(weights.shape, 0), cgutils.alloca_once_value(b, constant(0))
-
-        def load(row: Any) -> list[Any]:
-            return [b.load(address(b, array, row, left, FLOATS), align=4) for array in (weights, grads)]
-
-        with cgutils.for_range(b, rows) as loop:
-            weight, grad = load(loop.index)
-            b.store(fma(b, weight, grad, b.load(mean)), mean)
-        with cgutils.for_range(b, rows) as loop:
-            weight, grad = load(loop.index)
-            place = address(b, grads, loop.index, left, FLOATS)
-            b.store(b.fmul(weight, b.fsub(grad, b.load(mean))), place, align=4)
-
-    return types.void(weights, grads, types.int64), emit
 
 
 @intrinsic
