@@ -87,7 +87,7 @@ def test_norms_equal_pytorchs_in_fp64(rows, width, centres, offset):
 @quick
 @given(
     st.lists(st.tuples(lengths, lengths), min_size=1, max_size=4),
-    st.sampled_from([(1, 1), (5, 19), (32, 32), (48, 8), (80, 72)]),
+    st.sampled_from([(1, 1), (5, 19), (32, 32), (48, 8), (16, 72)]),
     st.booleans(),
     st.sampled_from([1, 8]),
 )

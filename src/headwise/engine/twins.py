@@ -7,7 +7,6 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from headwise.engine.cpu.precision import product_type, uses_bf16_tile
 from headwise.engine.hardware import openmp_library
 
 
@@ -31,4 +30,5 @@ def load(name: str) -> ModuleType:
 
 def for_products(name: str) -> ModuleType:
     """A twin that multiplies matrices, in the precision that autocast asks for."""
-    return load(f"bf16_{name}" if uses_bf16_tile(product_type()) else name)
+    precision = load("precision")
+    return load(f"bf16_{name}" if precision.uses_bf16_tile(precision.product_type()) else name)

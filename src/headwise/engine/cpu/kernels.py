@@ -54,7 +54,7 @@ class Job:
         self._thread = call("headwise_thread", INT32).to(INT64)
         self._free = workspace + self._thread * size
 
-    def reserve(self, element: Any, count: Value) -> Pointer:
+    def reserve(self, element: Any, count: Value | int) -> Pointer:
         """The next `count` 32-bit numbers of the workspace that the caller asked for."""
         start, self._free = self._free, self._free + count
         return start.of(element)
