@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from headwise.attention.stores import MAX_REWIND
+from headwise.decoding.shortlist import Shortlist
 from headwise.decoding.stepper import Ranking
 from headwise.errors import HeadwiseError
 from headwise.model.config import ModelConfig
@@ -35,6 +36,7 @@ class SearchConfig:
     no_repeat_ngram: int | None = None  # no run of this many tokens may come twice
     jacobi: int | None = None  # greedy search feeds this many tokens in a pass, all but one of them guesses
     passes: int | None = None  # of a mask-predict model, for which `beam` counts the lengths to try
+    shortlist: bool | None = None  # by default, only one that `headwise shortlist` made is used
 
     def __post_init__(self) -> None:
         require_positive(self, "beam", "no_repeat_ngram", "jacobi", "passes")
@@ -62,7 +64,7 @@ class SearchConfig:
 
 def unused_settings(model: ModelConfig) -> tuple[str, ...]:
     """Those of a `SearchConfig` that this model's way of decoding would ignore."""
-    return ("length_penalty", "no_repeat_ngram", "jacobi") if model.is_parallel else ("passes",)
+    return ("length_penalty", "no_repeat_ngram", "jacobi", "shortlist") if model.is_parallel else ("passes",)
 
 
 def require_used(given: Mapping[str, Any], model: ModelConfig) -> None:
@@ -80,6 +82,7 @@ class Tokens(NamedTuple):
     vocab_size: int
     banned: Sequence[int] = ()
     mask: int | None = None  # what a parallel decoder is fed where it is to write
+    shortlist: Shortlist | None = None  # which a backend may apply
 
 
 class Hypothesis(NamedTuple):

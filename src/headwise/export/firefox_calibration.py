@@ -17,7 +17,7 @@ from headwise.decoding.stepper import PADDING, pad
 from headwise.engine.layers import Linear
 from headwise.engine.span import Context
 from headwise.model.transformer import Transformer
-from headwise.pretrained.marian.shortlist import Shortlist
+from headwise.pretrained.lexicon import LexicalShortlist
 from headwise.pretrained.stored import StoredModel
 
 FIRST = BEST = 50  # as in Mozilla's, whose file is named for them
@@ -28,7 +28,7 @@ _LONGEST_RANDOM_ROW = 24
 _BATCHES, _BATCH_SENTENCES = 16, 4
 
 
-def make_shortlist(model: StoredModel, runner: Runner, rows: int) -> Shortlist:
+def make_shortlist(model: StoredModel, runner: Runner, rows: int) -> LexicalShortlist:
     """Each source token is translated alone, and lists the tokens that were likeliest at any step.
 
     Each target token is also listed by the sources that make it likeliest, so none is out of reach. That
@@ -56,7 +56,7 @@ def make_shortlist(model: StoredModel, runner: Runner, rows: int) -> Shortlist:
     # Marian takes an empty last list for damage.
     lists += [{end}] * (rows - sources)
     banned = set(model.tokens.banned)
-    return Shortlist.of([sorted(each - banned) for each in lists], FIRST, BEST)
+    return LexicalShortlist.of([sorted(each - banned) for each in lists], FIRST, BEST)
 
 
 def _likeliest(model: StoredModel, runner: Runner, tokens: Sequence[int]) -> Tensor:

@@ -10,6 +10,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import checksum
 from headwise.model.config import ModelConfig
 from headwise.model.folder import CONFIG, WEIGHTS, read_config, read_weights, write_config, write_tensors
+from headwise.model.screen import SHORTLIST, read_screens
 from headwise.pretrained.directions import Languages
 from headwise.pretrained.stored import ChatTemplate, Origin, SpecialTokens, StoredModel
 from headwise.schema import build, check_values
@@ -44,6 +45,10 @@ def read_own(folder: Path, name: str, weights: bool = True) -> StoredModel:
     except (AttributeError, TypeError, ValueError, HeadwiseError) as error:
         raise HeadwiseError(f"{folder / CONFIG} does not describe a model: {error}") from error
     tensors = read_weights(folder, config) if weights else {}
+    screens = read_screens(folder, config) if weights else {}
+    if screens is None:
+        described["notices"] = (f"{folder / SHORTLIST} was made for other weights, and is not used.",)
+    described["screens"] = screens or {}
     return StoredModel(name=name, config=config, weights=tensors, vocabulary=vocabulary, **described)
 
 

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from headwise.data.vocabularies import Vocabulary
 from headwise.model.config import ModelConfig
+from headwise.model.screen import Screen
 from headwise.pretrained.directions import Languages, Marks
+from headwise.pretrained.lexicon import LexicalShortlist
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +73,8 @@ class StoredModel:
     search: Mapping[str, Any] = field(default_factory=dict)  # fields of a SearchConfig
     max_source_tokens: int = 0  # special tokens included; 0 with no encoder
     doubt_limit: float | None = None  # past which a translation is `unsure`; set on validation data
+    screens: Mapping[str, Screen] = field(default_factory=dict)  # our shortlists, by target language
+    lexicon: LexicalShortlist | None = None  # the shortlist that came with a model of Marian's
     sampling: Mapping[str, Any] = field(default_factory=dict)  # fields of a SamplingConfig
     chat: ChatTemplate | None = None
     details: Mapping[str, Any] = field(default_factory=dict)  # any other task's own JSON, which it checks

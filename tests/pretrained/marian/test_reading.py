@@ -16,7 +16,7 @@ from sentencepiece import SentencePieceProcessor
 
 import headwise
 from headwise import HeadwiseError
-from headwise.pretrained.marian.shortlist import Shortlist
+from headwise.pretrained.lexicon import LexicalShortlist
 from headwise.pretrained.marian.tensor_files import write_bin, write_npz
 from headwise.pretrained.opening import open_model
 
@@ -64,7 +64,7 @@ def files(pieces, sentences):
     return {
         MODEL: write_bin(made, [name for name in made if re.search("(_W.?|Wemb.*)$", name)]),
         VOCABULARY: pieces(sentences[0] + sentences[1], SIZE),
-        SHORTLIST: Shortlist.of([[0, 5]] * SIZE, 50, 50).to_bytes(),
+        SHORTLIST: LexicalShortlist.of([[0, 5]] * SIZE, 50, 50).to_bytes(),
     }
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import binding, ir
 
 from headwise.engine.hardware import kernel_folder
-from headwise.engine.int8.language import BUILDER, FLOAT, INT8, INT32, INT64, Pointer, Rows, Value
+from headwise.engine.int8.language import BUILDER, FLOAT, INT8, INT16, INT32, INT64, Pointer, Rows, Value
 from headwise.engine.int8.targets import Target
 from headwise.errors import HeadwiseError
 from headwise.files import atomic
@@ -25,7 +25,7 @@ SIGNATURE = ir.FunctionType(ir.VoidType(), [INT64.as_pointer(), INT64, INT64, IN
 Kernel = TypeVar("Kernel", bound=Callable[..., None])
 ROW_KERNELS: set[Callable[..., None]] = set()
 
-_ELEMENTS = {"float32": FLOAT, "int8": INT8, "int32": INT32, "int64": INT64}
+_ELEMENTS = {"float32": FLOAT, "int8": INT8, "int16": INT16, "int32": INT32, "int64": INT64}
 _LOCK = threading.Lock()
 
 

@@ -245,21 +245,26 @@ def repeat_while(condition: Callable[[], Value]) -> Iterator[None]:
     builder.position_at_end(after)
 
 
-def _lane_bits(condition: Value) -> Value:
+def lane_bits(condition: Value) -> Value:
     return condition.bits(ir.IntType(condition.lanes), 1)
 
 
+def lowest_bit(bits: Value) -> Value:
+    """The number of the lowest bit that is set. There must be one."""
+    return call(f"llvm.cttz.i{bits.element.width}", bits.ir.type, bits, Value(BIT(1))).to(INT64)
+
+
 def any_lane(condition: Value) -> Value:
-    return _lane_bits(condition).differs(0)
+    return lane_bits(condition).differs(0)
 
 
 def true_lanes(condition: Value) -> Iterator[Value]:
     """A loop over the numbers of the lanes in which it holds."""
-    left = Variable(_lane_bits(condition))
+    left = Variable(lane_bits(condition))
     with repeat_while(lambda: left.value.differs(0)):
-        lane = call(f"llvm.cttz.i{condition.lanes}", left.value.ir.type, left.value, Value(BIT(1)))
+        lane = lowest_bit(left.value)
         left.value &= left.value - 1
-        yield lane.to(INT64)
+        yield lane
 
 
 def loop(start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:

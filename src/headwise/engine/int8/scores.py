@@ -47,8 +47,9 @@ class Ranker:
 
     def __init__(self, hidden: Quantized, table: Matrix, bias: Tensor | None) -> None:
         self._target, self._rows, self._size = table.target, len(hidden.codes), table.outputs
-        self._layer = hidden, table.packed, table.bias(bias, filler=-math.inf)
-        self._banned, self._banned_ids = np.zeros(table.padded, np.int8), np.zeros(0, np.int64)
+        self.bias = table.bias(bias, filler=-math.inf)
+        self._layer = hidden, table.packed, self.bias
+        self.banned, self._banned_ids = np.zeros(table.padded, np.int8), np.zeros(0, np.int64)
         self._logits = aligned((self._rows, table.padded), np.float32)
         self._best = new_ranking(0, 0)
 
@@ -72,15 +73,15 @@ class Ranker:
 
     def ban(self, ids: np.ndarray) -> None:
         """Ban these tokens, and lift the previous call's bans."""
-        self._banned[self._banned_ids] = 0
-        self._banned[ids], self._banned_ids = 1, ids.copy()
+        self.banned[self._banned_ids] = 0
+        self.banned[ids], self._banned_ids = 1, ids.copy()
 
     def program(self, out: Ranking) -> Program:
         """A program that writes each row's best tokens to `out`."""
         lines = SEGMENTS * self._rows
         lanes, sums = (aligned((lines, width), np.float32) for width in (2 * self._target.lanes, 2))
         partials = Partials(lanes, new_ranking(lines, out.k), sums)
-        scoring = Call.of(score, *self._layer, self._banned, partials)
+        scoring = Call.of(score, *self._layer, self.banned, partials)
         return Program(self._target, [scoring, Call.of(merge, partials, out)])
 
 

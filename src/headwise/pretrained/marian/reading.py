@@ -14,9 +14,9 @@ from headwise.errors import HeadwiseError
 from headwise.languages import language_of_tag, plain_tag
 from headwise.model.config import ModelConfig
 from headwise.pretrained.directions import Languages, Marks, Route
+from headwise.pretrained.lexicon import LexicalShortlist
 from headwise.pretrained.marian import layout
 from headwise.pretrained.marian.bundle import Bundle, pair_in, parse_yaml
-from headwise.pretrained.marian.shortlist import Shortlist
 from headwise.pretrained.marian.tensor_files import SETTINGS, read_bin, read_npz
 from headwise.pretrained.stored import Origin, SpecialTokens, StoredModel
 from headwise.pretrained.tensors import PublishedTensors
@@ -38,7 +38,7 @@ def read_marian(path: Path, name: str) -> StoredModel:
     what = f"{bundle.shown(bundle.weights)} does not fit its own settings"
     weights = mapped_weights(config, layout.weight_map(config), tensors, (), what)
     vocabulary = _vocabulary(bundle, config)
-    read_shortlist(bundle)  # search scores every token without it, but a damaged download should be known
+    lexicon = read_shortlist(bundle)
     metadata = _metadata(bundle, content)
     try:
         own = check_values(OWN_FIELDS, dict(metadata.get(OWN_SECTION, {})), "setting")
@@ -52,14 +52,15 @@ def read_marian(path: Path, name: str) -> StoredModel:
         vocabulary=vocabulary,
         tokens=_tokens(vocabulary, config, bundle),
         languages=_languages(bundle, metadata, vocabulary),
+        lexicon=lexicon,
         origin=Origin(name=name, family="marian"),
         **_usual_limits(config) | own,
     )
 
 
-def read_shortlist(bundle: Bundle) -> Shortlist | None:
+def read_shortlist(bundle: Bundle) -> LexicalShortlist | None:
     found = bundle.beside_weights("lex.*.bin")
-    return Shortlist.read(bundle.read(found[0]), bundle.shown(found[0])) if found else None
+    return LexicalShortlist.read(bundle.read(found[0]), bundle.shown(found[0])) if found else None
 
 
 def _metadata(bundle: Bundle, weights: bytes) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from headwise.schema import build, require_positive
 from headwise.tasks.table import wrong_task
 from headwise.tasks.translation.alignment import align
 from headwise.tasks.translation.generator import SequenceGenerator
+from headwise.tasks.translation.shortlists import shortlists_for
 from headwise.translating.backend import Backend, Candidate, Options
 from headwise.translating.translator import Translator
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from headwise.translating.glossary.terms import Term
 
 NO_GUESSES = "This model's state cannot take guesses back, so its greedy search goes one token at a time."
+NO_SHORTLIST = "Only the int8 engine applies a shortlist, so every token is scored."
 
 
 def open_translator(stored: StoredModel, runtime: Runtime) -> Translator:
@@ -39,12 +41,15 @@ class EncoderDecoder(Backend):
             raise HeadwiseError(
                 f"The {CONFIG} of {stored.name} does not describe a translator: {error}"
             ) from error
+        self.shortlists = shortlists_for(stored, self.search.shortlist)
         self.runner = Runner(stored.config, stored.weights, runtime)
         self.stored = replace(stored, weights={})  # the runner has them, perhaps in a smaller form
         self.routes = [(tuple(route.sources), tuple(route.targets)) for route in stored.languages.routes]
         self.notices = tuple(filter(None, [*stored.notices, self.runner.runtime.notice]))
         if self.search.jacobi and not self.runner.backend.rewinds:
             self.notices += (NO_GUESSES,)
+        if self.search.shortlist and self.runner.backend.name != "int8":
+            self.notices += (NO_SHORTLIST,)
         self.default_beam, self.doubt_limit = self.search.beam, stored.doubt_limit
 
     def translate(self, texts: Sequence[str], options: Options) -> list[list[Candidate]]:
@@ -88,4 +93,6 @@ class EncoderDecoder(Backend):
             search,
             stored.max_source_tokens,
             marks_gaps=not options.raw,
+            # The fault that is being cured may be the shortlist's.
+            shortlist=None if options.is_retry else self.shortlists.get(direction.target_lang or ""),
         )

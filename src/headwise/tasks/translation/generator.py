@@ -7,6 +7,7 @@ from functools import cached_property
 from headwise.data.vocabularies import Vocabulary
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens
 from headwise.decoding.runner import Runner
+from headwise.decoding.shortlist import Shortlist
 from headwise.errors import damaged_weights
 from headwise.pretrained.directions import Direction
 from headwise.pretrained.stored import SpecialTokens
@@ -23,12 +24,13 @@ class SequenceGenerator:
     config: SearchConfig
     max_source_tokens: int
     marks_gaps: bool = False  # whether the unknown token is written as GAP, or as nothing
+    shortlist: Shortlist | None = None
 
     @cached_property
     def tokens(self) -> Tokens:
         prefix = self.special.start + self.direction.marks.forced
-        special = self.special
-        return Tokens(prefix, special.eos, self.runner.config.vocab_size, special.banned, special.mask)
+        special, size = self.special, self.runner.config.vocab_size
+        return Tokens(prefix, special.eos, size, special.banned, special.mask, self.shortlist)
 
     @cached_property
     def room(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,12 +11,15 @@ from torch import Tensor
 from headwise.decoding.backends.int8.encoder import record_encoder
 from headwise.decoding.backends.int8.filler import ReplayFiller
 from headwise.decoding.backends.int8.fused_beam import fused_beam_search
+from headwise.decoding.backends.int8.listing import Shortlists
 from headwise.decoding.backends.int8.stepper import PASS_ROWS, ReplayStepper
 from headwise.decoding.backends.int8.workspace import Capacity, Workspace
 from headwise.decoding.backends.plain import PlainBackend, Sources
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens, beam_search
+from headwise.decoding.shortlist import WIDEST_BEAM
 from headwise.engine.fast_paths import tracing
 from headwise.engine.hardware import Runtime
+from headwise.engine.int8.matrix import Matrix
 from headwise.engine.int8.targets import Target
 from headwise.model.transformer import Transformer
 
@@ -37,6 +40,7 @@ class Int8Backend(PlainBackend):
         self._idle = [
             self._workspace(Capacity(PASS_ROWS, min(256, model.config.max_positions), 1 << 14, 1 << 12))
         ]
+        self._shortlists = Shortlists(cast(Matrix, model.table("output")))
         self._busy: set[object] = set()
         self._encoder = None if model.sound is None else record_encoder(model, target)
 
@@ -79,8 +83,11 @@ class Int8Backend(PlainBackend):
     def beam_search(
         self, stepper: Any, tokens: Tokens, limits: np.ndarray, config: SearchConfig, n_best: int
     ) -> list[list[Hypothesis]]:
-        search = beam_search if config.no_repeat_ngram else fused_beam_search
-        return search(stepper, tokens, limits, config, n_best)
+        if config.no_repeat_ngram:
+            return beam_search(stepper, tokens, limits, config, n_best)
+        shortlist = tokens.shortlist if config.beam <= WIDEST_BEAM else None
+        quantized = self._shortlists.quantized(shortlist) if shortlist else None
+        return fused_beam_search(stepper, tokens, limits, config, n_best, quantized)
 
     def _workspace(self, needed: Capacity) -> Workspace:
         capacity = Capacity(*(1 << (size - 1).bit_length() for size in needed))

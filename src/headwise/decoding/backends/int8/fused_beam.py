@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from headwise.decoding.backends.int8.listing import Listing, QuantizedShortlist
 from headwise.decoding.backends.int8.stepper import ReplayStepper
 from headwise.decoding.backends.int8.workspace import Workspace
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens
@@ -15,12 +16,17 @@ KINDS_KEPT = 4  # first tries and retries take turns
 
 
 def fused_beam_search(
-    stepper: ReplayStepper, tokens: Tokens, limits: np.ndarray, config: SearchConfig, n_best: int = 1
+    stepper: ReplayStepper,
+    tokens: Tokens,
+    limits: np.ndarray,
+    config: SearchConfig,
+    n_best: int = 1,
+    shortlist: QuantizedShortlist | None = None,
 ) -> list[list[Hypothesis]]:
-    """For a stepper that has been fed nothing, and with no `no_repeat_ngram`."""
+    """For a stepper that has been fed nothing, and with no `no_repeat_ngram`. `shortlist` is the tokens'."""
     kept, kind = stepper.space.searches, (tokens, config, n_best)
     if (search := next((each for each in kept if each.kind == kind), None)) is None:
-        search = _Search(stepper.space, *kind)
+        search = _Search(stepper.space, *kind, shortlist)
         kept[:] = search, *kept[: KINDS_KEPT - 1]
     return search.run(stepper, limits.tolist())
 
@@ -28,14 +34,22 @@ def fused_beam_search(
 class _Search:
     """The arrays and the program for one kind of search in one workspace."""
 
-    def __init__(self, space: Workspace, tokens: Tokens, config: SearchConfig, n_best: int) -> None:
+    def __init__(
+        self,
+        space: Workspace,
+        tokens: Tokens,
+        config: SearchConfig,
+        n_best: int,
+        shortlist: QuantizedShortlist | None,
+    ) -> None:
         rows, positions, slots, _ = space.capacity
         self.kind = tokens, config, n_best
         self._never, self._not_yet = np.array(tokens.banned, np.int64), np.array([*tokens.banned, tokens.eos])
         self._best = new_ranking(rows, min(config.candidates, tokens.vocab_size))
-        self._rank = space.ranker.program(self._best)
         self._counters = np.zeros(6, np.int64)
         self._slots = beams.Slots(*(np.empty(slots, kind) for kind in (np.int32, np.float32, np.int32)))
+        self._listing = Listing(shortlist, space, self._slots.sentence) if shortlist else None
+        self._rank = (self._listing or space.ranker).program(self._best)
         self._limits, self._sources = np.empty(rows, np.int32), np.empty((2, rows), np.int32)
         self._finished = new_ranking(rows, n_best)
         inputs = beams.Inputs(space.tokens, space.pos, space.own, space.source)
@@ -51,6 +65,8 @@ class _Search:
         rows, start, room = count * config.beam, len(tokens.prefix), space.capacity
         if rows > room.rows or start + max(limits) - 1 > min(room.positions, room.slots // rows):
             raise IndexError("The search is larger than the size that its batch was started with.")
+        if self._listing:
+            self._listing.start(stepper.sources or ())
         for token in tokens.prefix:  # each takes the next `count` slots
             stepper.feed(np.full((count, 1), token))
         first = slice((start - 1) * count, start * count)

@@ -19,7 +19,7 @@ class ReplayStepper:
     """A `Stepper` whose rows are each four numbers, in a workspace's caches."""
 
     def __init__(self, space: Workspace, sources: Sources | None, threads: Callable[[], int]) -> None:
-        self.space, self.threads = space, threads
+        self.space, self.sources, self.threads = space, sources, threads
         self._used = 0  # slots
         # [4, rows]: the last slot and the length of the row's own text, then of its source.
         self._rows: np.ndarray | None = None

@@ -81,7 +81,9 @@ class Workspace:
             self.source_size = cast(Matrix, model.table("source")).outputs
         cut = len(recording.calls)
         table = cast(Matrix, model.table("output"))
-        hidden = model.decoder(model.embed(tokens, "target"), span, None, states).quantized(table)
+        output = model.decoder(model.embed(tokens, "target"), span, None, states)
+        self.output = output.buffer.array = output.buffer.allocate(capacity.rows)  # which a screen reads
+        hidden = output.quantized(table)
         self.encode, self.decode = recording.finish(cut)
         self.hidden: Quantized = resolve(hidden)
         self.ranker, self.vocab_size = Ranker(self.hidden, table, model.output_bias), table.outputs

@@ -14,19 +14,19 @@ _MAGIC = 0xF11A48D5013417F5
 _CHECKED_FROM = 16  # the checksum covers all that follows it
 
 
-class Shortlist(NamedTuple):
+class LexicalShortlist(NamedTuple):
     first: int  # the ids below this are always allowed
     best: int  # how many targets were chosen for each source; the engine only reports it
     offsets: np.ndarray  # [sources + 1] where each one's targets begin
     targets: np.ndarray
 
     @classmethod
-    def of(cls, lists: Sequence[Sequence[int]], first: int, best: int) -> "Shortlist":
+    def of(cls, lists: Sequence[Sequence[int]], first: int, best: int) -> "LexicalShortlist":
         offsets = np.cumsum([0, *map(len, lists)]).astype("<u8")
         return cls(first, best, offsets, np.fromiter(chain.from_iterable(map(sorted, lists)), "<u4"))
 
     @classmethod
-    def read(cls, content: bytes, name: str) -> "Shortlist":
+    def read(cls, content: bytes, name: str) -> "LexicalShortlist":
         damaged = HeadwiseError(f"{name} is damaged, or is not a shortlist. Copy it again, or remove it.")
         if len(content) < _HEADER.size:
             raise damaged
@@ -35,6 +35,8 @@ class Shortlist(NamedTuple):
         if magic != _MAGIC or len(content) != targets_at + 4 * target_count:
             raise damaged
         offsets = np.frombuffer(content, "<u8", offset_count, _HEADER.size)
+        if (offsets > target_count).any():
+            raise damaged
         return cls(first, best, offsets, np.frombuffer(content, "<u4", target_count, targets_at))
 
     def to_bytes(self) -> bytes:
