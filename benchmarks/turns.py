@@ -15,10 +15,10 @@ class Outcome(NamedTuple):
     peak_mb: float
 
 
-def seconds(run):
-    began = time.perf_counter()
+def seconds(run, clock=time.perf_counter):
+    began = clock()
     run()
-    return time.perf_counter() - began
+    return clock() - began
 
 
 def peak_mb(pid="self"):
@@ -26,12 +26,12 @@ def peak_mb(pid="self"):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
-def take_turns(builders, rounds):
+def take_turns(builders, rounds, clock=time.perf_counter):
     """Each builder gives a function, which is timed `rounds` times after one round to warm up."""
     pipes, context = {}, multiprocessing.get_context("spawn")
     for label, build in builders.items():
         pipes[label], far_end = context.Pipe()
-        context.Process(target=_serve, args=(build, far_end), daemon=True).start()
+        context.Process(target=_serve, args=(build, far_end, clock), daemon=True).start()
         far_end.close()
     for pipe in pipes.values():
         pipe.recv()
@@ -49,12 +49,12 @@ def take_turns(builders, rounds):
     }
 
 
-def _serve(build, pipe):
+def _serve(build, pipe, clock):
     run = build()
     pipe.send(None)
     while pipe.recv():
-        began, result = time.perf_counter(), run()
-        pipe.send(Outcome(time.perf_counter() - began, result, peak_mb()))
+        began, result = clock(), run()
+        pipe.send(Outcome(clock() - began, result, peak_mb()))
 
 
 def streaming_run(size, passes, threads):

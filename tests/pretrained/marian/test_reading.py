@@ -6,6 +6,7 @@ import io
 import json
 import re
 import shutil
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -16,9 +17,11 @@ from sentencepiece import SentencePieceProcessor
 
 import headwise
 from headwise import HeadwiseError
+from headwise.engine.int8.targets import host_targets
 from headwise.pretrained.lexicon import LexicalShortlist
 from headwise.pretrained.marian.tensor_files import write_bin, write_npz
 from headwise.pretrained.opening import open_model
+from headwise.translating.backend import Options
 
 WIDTH, SIZE = 16, 96
 FIREFOX = {
@@ -280,3 +283,28 @@ def test_training_adapts_one(form, files, tmp_path, corpus, cli, no_curves):
     assert after.vocabulary.encode(["The dog"]) == before.vocabulary.encode(["The dog"])
     name = "decoder.blocks.0.mixer.forget.weight"
     assert not torch.equal(before.weights[name], after.weights[name])
+
+
+@pytest.mark.skipif(not host_targets(), reason="this processor has no int8 kernels")
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_marians_shortlist_is_applied_on_request_and_lets_the_source_be_copied(
+    is_shared, files, pieces, sentences, tmp_path
+):
+    target = files[VOCABULARY] if is_shared else pieces(sentences[0][:99] + sentences[1], SIZE)
+    names = {VOCABULARY: None, "srcvocab.ende.spm": files[VOCABULARY], "trgvocab.ende.spm": target}
+    lexicon = LexicalShortlist.of([[3]] + [[]] * (SIZE - 2) + [[10**6]], 2, 50)
+    folder = folder_of(tmp_path, files | ({} if is_shared else names) | {SHORTLIST: lexicon.to_bytes()})
+    reachable = {0, 1, 3, *SentencePieceProcessor(model_proto=target).encode("The dog")}
+
+    def written(settings):
+        backend = headwise.load(folder, device="cpu", settings=settings).backend
+        generator = backend.generator(Options(beam=8))
+        source = generator.framed(generator.vocabulary.encode(["The dog"])[0])
+        config = replace(generator.config, max_length_ratio=0, max_length_extra=2)
+        (found,) = backend.runner.search([source], generator.tokens, config, 8)
+        listed = generator.shortlist and generator.shortlist.listed(source)
+        return listed, {token for each in found for token in each.tokens}
+
+    listed, tokens = written({"shortlist": True})
+    assert listed == reachable and tokens <= reachable
+    assert not written({})[1] <= reachable

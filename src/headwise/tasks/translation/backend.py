@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from headwise.translating.glossary.terms import Term
 
 NO_GUESSES = "This model's state cannot take guesses back, so its greedy search goes one token at a time."
-NO_SHORTLIST = "Only the int8 engine applies a shortlist, so every token is scored."
+NO_SHORTLIST = "This model has no shortlist, so every token is scored. `headwise shortlist` makes one."
+SHORTLIST_UNUSED = "Only the int8 engine applies a shortlist, so every token is scored."
 
 
 def open_translator(stored: StoredModel, runtime: Runtime) -> Translator:
@@ -48,8 +49,10 @@ class EncoderDecoder(Backend):
         self.notices = tuple(filter(None, [*stored.notices, self.runner.runtime.notice]))
         if self.search.jacobi and not self.runner.backend.rewinds:
             self.notices += (NO_GUESSES,)
-        if self.search.shortlist and self.runner.backend.name != "int8":
+        if self.search.shortlist and not self.shortlists:
             self.notices += (NO_SHORTLIST,)
+        elif self.search.shortlist and self.runner.backend.name != "int8":
+            self.notices += (SHORTLIST_UNUSED,)
         self.default_beam, self.doubt_limit = self.search.beam, stored.doubt_limit
 
     def translate(self, texts: Sequence[str], options: Options) -> list[list[Candidate]]:

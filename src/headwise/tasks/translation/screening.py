@@ -1,4 +1,4 @@
-"""`headwise shortlist`: fit a screen to a model's own translations, and keep it only if they hardly change."""
+"""`headwise shortlist`: fit a screen to a model's own translations, and keep it if they hardly change."""
 
 import heapq
 import os
@@ -101,7 +101,7 @@ def fit_screen(states: Tensor, table: Tensor, bias: Tensor) -> Screen:
     """The narrow layer whose logits have the least squared error on states like these.
 
     Likely tokens count for more. The estimates are raised by their error, so that a token that is poorly
-    estimated is scored, and then all lowered alike, so that those which fail add up to their true probability.
+    estimated is scored, and then all lowered alike, so that those which fail add up to their true sum.
     """
     width = table.shape[1]
     rank, mean = max(width // _NARROWING // 16, 1) * 16, states.mean(0)
@@ -183,11 +183,11 @@ def _sample(texts: Iterable[str], names: Sequence[str]) -> list[str]:
 def _require_gain(model: StoredModel, backend: EncoderDecoder) -> None:
     if model.config.is_parallel or backend.runner.backend.name != "int8":
         raise HeadwiseError(
-            f"{model.name} is not searched by the int8 engine's kernels, so it has no use for a shortlist."
+            f"Only the int8 engine's beam search takes a shortlist, and {model.name} is run in another way."
         )
     if model.config.vocab_size < SMALLEST_VOCABULARY:
         raise HeadwiseError(
-            f"{model.name} has only {model.config.vocab_size:,} pieces, so a shortlist would not make it faster."
+            f"{model.name} has only {model.config.vocab_size:,} pieces, which are as quickly scored whole."
         )
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from headwise.data.piece_vocabulary import PieceVocabulary
 from headwise.data.vocabularies import Vocabulary
 from headwise.decoding.shortlist import Shortlist
-from headwise.errors import HeadwiseError
 from headwise.model.screen import Screen
 from headwise.pretrained.lexicon import LexicalShortlist
 from headwise.pretrained.stored import StoredModel
@@ -16,10 +15,8 @@ def shortlists_for(model: StoredModel, wanted: bool | None) -> dict[str, Shortli
     """By target language. Marian's lists miss too many tokens to be used unless they are `wanted`."""
     if wanted is False:
         return {}
-    if model.screens or not wanted:
+    if model.screens or not wanted or model.lexicon is None:
         return {language: screened(model, screen) for language, screen in model.screens.items()}
-    if model.lexicon is None:
-        raise HeadwiseError(f"{model.name} has no shortlist. Make one with `headwise shortlist`.")
     shortlist = Shortlist(partial(_listed, model.vocabulary, model.tokens.eos, model.lexicon))
     return dict.fromkeys(model.languages.targets or [""], shortlist)
 
