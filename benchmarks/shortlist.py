@@ -139,7 +139,7 @@ def contender(label, build, set_ups, valid, test, clock):
 
 
 def race(args, entrants, valid, sources, references):
-    """Each entrant is a builder, its set-ups in bulk, and those for one sentence. The first is the measure."""
+    """An entrant is a builder, its set-ups in bulk, and those for one sentence. Ratios are to the first."""
     clock = time.process_time if args.threads == 1 else time.perf_counter
     singly = [[[text] for text in texts[::ALONE]] for texts in (valid, sources)]
     found = []

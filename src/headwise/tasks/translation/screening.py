@@ -106,7 +106,7 @@ def fit_screen(states: Tensor, table: Tensor, bias: Tensor) -> Screen:
     width = table.shape[1]
     rank, mean = max(width // _NARROWING // 16, 1) * 16, states.mean(0)
     some = states[:: max(len(states) // _WEIGHED_STATES, 1)].split(8 * _BATCH)
-    frequency = sum(torch.addmm(bias, part, table.T).softmax(1).sum(0) for part in some) / sum(map(len, some))
+    frequency = torch.stack([torch.addmm(bias, part, table.T).softmax(1).mean(0) for part in some]).mean(0)
     weighted = table * (frequency[:, None] + 1e-6) ** 0.25
 
     variances, axes = torch.linalg.eigh(states.T.cov().double())
