@@ -16,7 +16,7 @@ from headwise.model.folder import WEIGHTS, write_tensors
 from headwise.model.weights import read_tensor, stored_checksums, stored_shapes
 
 SHORTLIST = "shortlist.safetensors"
-BREADTHS = 512, 1024, 2048
+BREADTHS = 1024, 2048, 4096
 _MADE_FOR = "weights_crc32"
 
 

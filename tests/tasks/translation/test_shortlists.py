@@ -29,8 +29,8 @@ pytestmark = pytest.mark.skipif(not host_targets(), reason="this processor has n
 
 @pytest.fixture(scope="module")
 def wide(random_model):
-    """A model of over 5,000 pieces, whose output layer has a rank of 8 and a little noise."""
-    characters = list(map(chr, range(0x4E00, 0x4E00 + 5000)))
+    """A model of over 8,192 pieces, whose output layer has a rank of 8 and a little noise."""
+    characters = list(map(chr, range(0x4E00, 0x4E00 + 8000)))
     vocabulary = random_model().vocabulary.with_characters(characters, [])
     model = random_model(vocab_size=len(vocabulary), d_ff=64, heads=2, tie_embeddings=False)
     torch.manual_seed(0)
