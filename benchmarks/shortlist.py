@@ -171,7 +171,7 @@ def firefox(args):
     if not (exact / "lex.bin").exists():
         export(args.model, exact, format="firefox", precision="fp32", overwrite=True, threads=args.threads)
         for kind in kinds:
-            marian(f"convert --from model.npz --to {kind}.bin --gemm-type {kind} --quiet", exact)
+            marian(f"convert --from model.npz --to {kind}.bin --gemm-type {kind}", exact)
         model, always, lists = counted_lists(args, 2 * BEST)
         lists[model.tokens.eos] = always  # every source has it, and our first ids are not the commonest
         lists[-1] = lists[-1] or always[:1]  # Marian takes an empty last list for damage
