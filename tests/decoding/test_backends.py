@@ -20,6 +20,7 @@ from headwise.decoding.backends.cuda import CudaBackend
 from headwise.decoding.backends.int8 import workspace
 from headwise.decoding.beam import SearchConfig, Tokens, beam_search
 from headwise.decoding.loading import place_model
+from headwise.decoding.sampling import prefill
 from headwise.decoding.stepper import PADDING, PlainStepper
 from headwise.engine.fast_paths import NoFastPath
 from headwise.engine.hardware import Runtime
@@ -220,6 +221,48 @@ def test_beam_search_matches_and_later_batches_reuse_its_graph(captures, positio
         assert [each.tokens for each in found] == [each.tokens for each in wanted]
         assert [each.score for each in found] == pytest.approx([each.score for each in wanted], abs=1e-4)
     assert len(captures) == 1
+
+
+WINDOWS = [
+    "sliding-window(window=1)",
+    "sliding-window(window=49)",  # which leaves no spare column
+    "sliding-window(window=150)+soft-cap",
+    "sliding-window(window=7), multi-head, local(radius=40), sliding-window(window=7)",
+]
+
+
+@pytest.mark.parametrize("mixers", WINDOWS)
+def test_windows_slide_through_padding_reordering_and_rewinding(mixers):
+    model, runtime = build(**LLAMA, decoder_mixer=mixers, decoder_layers=4, max_positions=4000)
+    plain, random = PlainStepper(model, runtime, None), np.random.default_rng(0)
+    with CudaBackend(model, runtime).start(None, 3, 4000) as stepper:
+        for count in 300, *[17] * 12, 200, 129, *[1] * 5, 300, *[17] * 12:
+            tokens = random.integers(20, size=(3, count))
+            if count > 17:
+                tokens[0, : count - 20] = PADDING
+            found, wanted = stepper.advance(tokens, every=True), plain.advance(tokens, every=True)
+            assert_close(found[tokens != PADDING], wanted[tokens != PADDING], atol=1e-4, rtol=0)
+            back, kept = int(random.integers(min(count, 17))), random.integers(3, size=3)
+            for each in stepper, plain:
+                each.rewind(back)
+                each.keep(kept)
+        with pytest.raises(HeadwiseError, match="can take back 16 tokens"):
+            stepper.rewind(400)
+
+
+def test_a_windows_memory_is_flat_over_100_000_tokens(captures):
+    mixer = "sliding-window(window=256)"
+    model, runtime = build(**LLAMA, decoder_mixer=mixer, decoder_layers=1, max_positions=100_001)
+    decoder, tokens = CudaBackend(model, runtime), np.random.default_rng(0).integers(20, size=(1, 100_000))
+    held = []
+    for length in 1000, 100_000:
+        plain = PlainStepper(model, runtime, None)
+        with decoder.start(None, 1, length + 1) as stepper:
+            for each in stepper, plain:
+                each.advance(prefill(each, tokens[:, :length]))
+            assert_close(stepper.advance(tokens[:, :1]), plain.advance(tokens[:, :1]))
+        held.append((sum(part.nbytes for part in decoder._idle[0]._memory.values()), len(captures)))
+    assert held[1][0] == held[0][0] and held[1][1] <= held[0][1] + 1
 
 
 def test_batches_in_progress_keep_apart():

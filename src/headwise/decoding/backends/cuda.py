@@ -7,10 +7,11 @@ only. Off CUDA, all of this runs but the capture.
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +20,20 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from headwise import engine
-from headwise.attention import Span, State, Stores
+from headwise.attention import Span
 from headwise.attention.stores import MAX_REWIND
+from headwise.decoding.backends.fixed_cache import FixedCache, window_of
 from headwise.decoding.backends.plain import PlainBackend
 from headwise.decoding.stepper import PADDING, PlainStepper, pad
-from headwise.engine.fast_paths import NoFastPath, Tracer, Varying, tracing
+from headwise.engine.fast_paths import NoFastPath, Varying, tracing
 from headwise.engine.hardware import Runtime
+from headwise.engine.plain import WINDOW_BLOCK
 from headwise.engine.span import Context
 from headwise.model.transformer import BlockState, Transformer
 
 FEWEST_COLUMNS = 64  # attention over fewer is no quicker, so smaller shapes would only cost captures
 MOST_GRAPHS = 64
+LONGEST_PASS = 256  # with a window, which needs room for so many tokens beside its own
 _ONE_CAPTURE = threading.Lock()  # PyTorch allows one at a time in a process
 
 
@@ -91,55 +95,6 @@ class _NoValues(TorchDispatchMode):
             raise
 
 
-class _Cache(Stores):
-    """Every layer's keys and values, [layers, rows, capacity, H, d], and the positions that all share."""
-
-    def __init__(self, pos: Tensor, parts: Sequence[Tensor]) -> None:
-        self.pos, self.parts = pos, parts
-        self._unused: list[tuple[Tensor, ...]] = []
-
-    def state(self, mixer: Any, layer: int) -> State:
-        """A mixer may take one tape."""
-        self._unused = [tuple(part[layer] for part in self.parts)]
-        return None if mixer is None else mixer.new_state(self)
-
-    def open(self, pos: Tensor, columns: Tensor, width: int) -> None:
-        """The next pass writes at `columns`, and reads the first `width`. An empty column is padding."""
-        self.pos[: len(pos)].index_copy_(1, columns, pos)
-        self.columns, self.span = columns, Span(self.pos[:, :width], padded=True)
-
-    def tape(self) -> Any:
-        if not self._unused:
-            raise NoFastPath("a layer has more than one store")
-        return _FixedTape(self, self._unused.pop())
-
-    def ring(self, size: int) -> Any:
-        return self.tape()  # the window's mask follows positions
-
-    def cell(self) -> Any:
-        raise NoFastPath("it has state other than keys and values")
-
-    slots = cell
-
-
-class _FixedTape(Tracer):
-    def __init__(self, owner: _Cache, buffers: tuple[Tensor, ...]) -> None:
-        self.cache, self.buffers = owner, buffers
-
-    def extend(self, span: Span, *parts: Tensor) -> None:
-        if len(parts) != 2 or any(part.ndim != 4 for part in parts):
-            raise NoFastPath("it has state other than keys and values")
-        # A pruned layer fills only the first of the heads.
-        self.buffers = tuple(buffer[:, :, : parts[0].shape[2]] for buffer in self.buffers)
-        for buffer, part in zip(self.buffers, parts, strict=True):
-            if part.shape[2:] != buffer.shape[2:]:
-                raise NoFastPath("it has state other than keys and values")
-            buffer[: len(part)].index_copy_(1, self.cache.columns, part.to(buffer.dtype))
-
-    def read(self) -> tuple[Span, tuple[Tensor, ...]]:
-        return self.cache.span, tuple(buffer[:, : self.cache.span.pos.shape[1]] for buffer in self.buffers)
-
-
 class _Graph(NamedTuple):
     inputs: Tensor
     recording: Any
@@ -154,17 +109,18 @@ class _Workspace:
         self.graphs: dict[tuple[int, ...], _Graph] = {}
         self._memory: dict[str, Tensor] = {}
 
-    def cache(self, name: str, rows: int, capacity: int) -> _Cache:
+    def cache(self, name: str, layers: int, rows: int, capacity: int, window: float = math.inf) -> FixedCache:
         config, dtype = (
             self.model.config,
             torch.bfloat16 if self.runtime.precision == "bf16" else torch.float32,
         )
-        shape = config.decoder_layers, rows, capacity, config.kv_heads or config.heads
+        shape = layers, rows, capacity, config.kv_heads or config.heads
         parts = [
             self._view(f"{name} {part}", (*shape, width), dtype).zero_()  # a mask would not hide a NaN
             for part, width in zip(("keys", "values"), config.head_widths, strict=True)
         ]
-        return _Cache(self._view(f"{name} positions", (rows, capacity), torch.long).fill_(-1), parts)
+        pos = self._view(f"{name} positions", (rows, capacity), torch.long).fill_(-1)
+        return FixedCache(pos, parts, window)
 
     def replay(self, shape: tuple[int, ...], step: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
         """step(inputs), which must do the same to the same addresses whenever `shape` is the same."""
@@ -206,7 +162,7 @@ def capture(step: Callable[[], Tensor], device: torch.device, sibling: Any) -> t
             return graph, step()
 
 
-@cache
+@lru_cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)  # graphs that share a pool must be captured on one stream
 
@@ -223,12 +179,20 @@ class GraphStepper:
         count, self._group = (len(sources), -(-rows // len(sources))) if sources else (1, _bucket(rows))
         groups, capacity = _bucket(count), _bucket(max(length, FEWEST_COLUMNS))
         width = _bucket(max(*map(len, sources), 16)) if sources else 0
-        self._shape = groups, self._group, capacity, width
-        self._own = space.cache("own", groups * self._group, capacity)
-        cross = space.cache("source", groups, width)
+        self._rows, self._capacity = groups * self._group, capacity
+        blocks = self._model.decoder.blocks
+        windows = [window_of(block.mixer) for block in blocks]
+        self._longest_pass = _longest_pass(min(windows), capacity)
+        self._own = {
+            window: space.cache(f"own {window}", layers, self._rows, self._columns_for(window), window)
+            for window, layers in Counter(windows).items()
+        }
+        # Once a text is longer than all its windows, its length no longer changes the shape.
+        self._shape = groups, self._group, width, *(cache.capacity for cache in self._own.values())
+        cross = space.cache("source", len(blocks), groups, width)
         self._states = [
-            BlockState(self._own.state(block.mixer, layer), cross.state(block.cross_mixer, layer))
-            for layer, block in enumerate(self._model.decoder.blocks)
+            BlockState(self._own[window].state(block.mixer), cross.state(block.cross_mixer))
+            for window, block in zip(windows, blocks, strict=True)
         ]
         if sources:
             self._encode(pad(sources), cross)
@@ -238,25 +202,14 @@ class GraphStepper:
 
     @torch.inference_mode()
     def advance(self, tokens: np.ndarray, every: bool = False) -> Tensor:
-        (rows, capacity), start, count = self._own.pos.shape, self._columns, tokens.shape[1]
-        if start + count > capacity:
+        if self._columns + tokens.shape[1] > self._capacity:
             raise IndexError("The batch has outgrown the size that it was started with.")
-        places, real = self._places[: len(tokens)], tokens != PADDING
-        lengths = self._lengths[: len(tokens), None] + real.cumsum(1)
-        self._lengths, self._columns = lengths[:, -1], start + count
-        inputs = np.zeros((3, rows, count), np.int64)  # tokens, positions and columns, sent in one copy
-        inputs[1], inputs[2] = -1, np.arange(start, start + count)
-        inputs[0, places], inputs[1, places] = tokens.clip(min=0), np.where(real, lengths - 1, -1)
-        if count == 1 or (start and count <= MAX_REWIND + 1):
-            width = min(max(1 << (self._columns - 1).bit_length(), FEWEST_COLUMNS), capacity)
-            step = partial(self._step, width)
-            hidden = self._space.replay((*self._shape, count, width), step, self._send(inputs))
-        else:  # a prompt, whose shape will not come again
-            hidden = self._step(self._columns, self._send(inputs))
+        outputs: list[Tensor] = []
+        for start in range(0, tokens.shape[1], self._longest_pass):
+            hidden = self._feed(tokens[:, start : start + self._longest_pass])
+            outputs = [*outputs, hidden] if every else [hidden[:, -1]]
         with self._space.runtime.autocast():
-            return self._model.logits(
-                (hidden if every else hidden[:, -1]).index_select(0, self._send(places))
-            )
+            return self._model.logits(torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0])
 
     @torch.inference_mode()
     def best(self, tokens: np.ndarray, k: int, banned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -283,16 +236,37 @@ class GraphStepper:
         self._places, self._lengths = places, self._lengths[rows]
         if (moved := moves[0] != moves[1]).any():
             new, old = self._send(moves[:, moved])
-            for store in self._own.pos[None], *self._own.parts:
-                filled = store[:, :, : self._columns]
-                filled.index_copy_(1, new, filled.index_select(1, old))
+            for cache in self._own.values():
+                cache.copy_rows(new, old)
 
     @torch.inference_mode()
     def rewind(self, count: int) -> None:
+        for cache in self._own.values():
+            cache.rewind(count)
         self._lengths, self._columns = self._lengths - count, self._columns - count
-        self._own.pos[:, self._columns :] = -1
 
-    def _encode(self, source: np.ndarray, cross: _Cache) -> None:
+    def _columns_for(self, window: float) -> int:
+        needed = min(window - 1 + MAX_REWIND + self._longest_pass, self._capacity)
+        return min(math.ceil(needed / FEWEST_COLUMNS) * FEWEST_COLUMNS, self._capacity)
+
+    def _feed(self, tokens: np.ndarray) -> Tensor:
+        start, count, caches = self._columns, tokens.shape[1], self._own.values()
+        places, real = self._places[: len(tokens)], tokens != PADDING
+        lengths = self._lengths[: len(tokens), None] + real.cumsum(1)
+        self._lengths, self._columns = lengths[:, -1], start + count
+        # Tokens, positions and each cache's columns are sent in one copy.
+        inputs = np.zeros((2 + len(caches), self._rows, count), np.int64)
+        inputs[1], inputs[2:] = -1, [[cache.claim(count)] for cache in caches]
+        inputs[0, places], inputs[1, places] = tokens.clip(min=0), np.where(real, lengths - 1, -1)
+        if count == 1 or (start and count <= MAX_REWIND + 1):
+            widths = [_width_to_read(cache) for cache in caches]
+            step = partial(self._step, widths)
+            hidden = self._space.replay((*self._shape, count, *widths), step, self._send(inputs))
+        else:  # a prompt, whose shape will not come again
+            hidden = self._step([cache.filled for cache in caches], self._send(inputs))
+        return hidden.index_select(0, self._send(places))
+
+    def _encode(self, source: np.ndarray, cross: FixedCache) -> None:
         columns, context = np.arange(source.shape[1]), Context()
         span = Span(self._send(np.where(source == PADDING, -1, columns)), padded=True, context=context)
         cross.pos[:, 0] = 0  # a spare group's queries need a key too
@@ -303,9 +277,10 @@ class GraphStepper:
         if context.shared:
             raise NoFastPath("a graph would go on reading what the first batch's encoder left")
 
-    def _step(self, width: int, inputs: Tensor) -> Tensor:
-        tokens, pos, columns = inputs
-        self._own.open(pos, columns[0], width)
+    def _step(self, widths: list[int], inputs: Tensor) -> Tensor:
+        tokens, pos, *columns = inputs
+        for cache, own, width in zip(self._own.values(), columns, widths, strict=True):
+            cache.open(pos, own[0], width)
         context = Context()
         context.masks = {}
         span = Span(pos, Varying(), True, context=context)  # type: ignore[arg-type]  # a graph would freeze `start`
@@ -316,6 +291,15 @@ class GraphStepper:
         """By way of pinned memory, since a copy from any other may wait for the device."""
         tensor, device = torch.from_numpy(np.array(array, np.int64, order="C")), self._space.device
         return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def _longest_pass(window: float, capacity: int) -> int:
+    """A window's cache has room for this many new tokens. Attention takes them as one block of queries."""
+    return capacity if window == math.inf else min(max(int(window), WINDOW_BLOCK), LONGEST_PASS)
+
+
+def _width_to_read(cache: FixedCache) -> int:
+    return min(max(1 << (cache.filled - 1).bit_length(), FEWEST_COLUMNS), cache.capacity)
 
 
 def _bucket(size: int) -> int:
