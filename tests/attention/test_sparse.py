@@ -14,6 +14,7 @@ from headwise.attention import Site, Span, Stores
 from headwise.attention.building import build_mixer
 from headwise.attention.reference import joined
 from headwise.attention.sparse import gated_attention_unit, selection
+from headwise.engine import ranking
 from headwise.engine.roles import initialize
 from headwise.engine.span import Context
 from headwise.lab.conformance import check
@@ -91,6 +92,7 @@ PAIR_COSTS = [
 @pytest.mark.parametrize(("choice", "form", "per_pair"), PAIR_COSTS)
 def test_a_pass_is_linear_but_for_its_index(layer, monkeypatch, choice, form, per_pair):
     monkeypatch.setattr(selection, "WORKING_NUMBERS", 2**18)
+    monkeypatch.setattr(ranking, "SCORES_AT_ONCE", 2**18)
     _, run = layer(choice, form)
     (short, _), (middle, _), (long, largest) = (cost(lambda n=n: run(texts(n, 1))) for n in (256, 512, 1024))
     assert long - 3 * middle + 2 * short <= per_pair * 6 * 256**2 + 0.05 * long  # leaves only the term in T²
@@ -187,6 +189,7 @@ def test_small_pieces_change_nothing(layer, monkeypatch, choice):
 
     wanted = outcome()
     monkeypatch.setattr(selection, "WORKING_NUMBERS", 1)
+    monkeypatch.setattr(ranking, "SCORES_AT_ONCE", 1)
     monkeypatch.setattr(gated_attention_unit, "PIECE", 12)
     assert_close(outcome(), wanted, atol=1e-4, rtol=1e-3)
 

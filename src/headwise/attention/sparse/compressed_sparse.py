@@ -77,11 +77,11 @@ class CompressedSparseAttention(EntryAttention):
         entries, entry_pos = self.compressor(x, span, state[0])
         index_keys, _ = self.index_compressor(x.detach(), span, state[1])
         asking = self.indexer(x, query_latent, span, self.index_compressor.rotate)
+        choice = asking.choose(index_keys, entry_pos, self.top_k)
 
         def choose(piece: slice, finished: int) -> tuple[Selection, Callable[[], Tensor]]:
-            asks = asking.piece(piece)
-            chosen = asks.choose(index_keys[:, :finished], entry_pos[:, :finished], self.top_k)
-            return chosen, lambda: asks.scores(chosen, index_keys)
+            selection = choice.select(piece, entry_pos[:, :finished])
+            return selection, lambda: asking.scores(piece, selection, index_keys)
 
         return entries, entry_pos, choose
 

@@ -13,6 +13,7 @@ State: rank + rotary_width + index_width numbers for each token, which is more t
 Departure: rotary pairs are laid out as `rotary` has them. Of equal scores, the latest token's wins.
 """
 
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -23,8 +24,7 @@ from headwise.attention.parts import Form, Tile
 from headwise.attention.reference import joined
 from headwise.attention.softmax.latent import LatentAttention
 from headwise.attention.sparse import require_sizes
-from headwise.attention.sparse.indexer import IndexLoss, LightningIndexer, reference_best, turned
-from headwise.attention.sparse.selection import attend_selected, in_pieces, record_map
+from headwise.attention.sparse.indexer import LightningIndexer, attend_and_teach, reference_best, turned
 from headwise.attention.stores import State
 from headwise.engine.exact import ExactLinear
 from headwise.engine.layers import LayerNorm
@@ -74,21 +74,13 @@ class DeepSeekSparseAttention(LatentAttention):
         query_latent, query, entry = self.project(x, span)
         state.extend(span, entry, self._index_keys(x, span))
         keys, (entries, index_keys) = state.read()
-        asking, loss = self.indexer(x, query_latent, span, self.rotary.rotate), IndexLoss(self, span)
-        past, stored = entries.shape[1] - x.shape[1], entries.shape[1]
-        work = max(min(self.top_k, stored) * entries.shape[3], stored * self.indexer.heads)
-        heads = []
-        for piece, tile in in_pieces(Tile(query, entries, entries, span.pos, keys.pos), work):
-            end, asks = past + piece.stop, asking.piece(piece)
-            chosen = asks.choose(index_keys[:, :end], keys.pos[:, :end], self.top_k)
-            tile = tile._replace(query=self.absorb(tile.query))
-            mixed, weights, hidden = attend_selected(self, tile, chosen, scale=self.scale)
-            heads.append(self.read_out(mixed))
-            record_map(self, span, piece, stored, weights, chosen)
-            if loss.wanted:
-                loss.add(piece, weights, asks.scores(chosen, index_keys), hidden)
-        loss.report()
-        return self.output(self.finish(torch.cat(heads, 1), x, span))
+        asking = self.indexer(x, query_latent, span, self.rotary.rotate)
+        choice = asking.choose(index_keys, keys.pos, self.top_k)
+        whole = Tile(self.absorb(query), entries, entries, span.pos, keys.pos)
+        mixed = attend_and_teach(
+            self, span, whole, choice, partial(asking.scores, key=index_keys), self.scale
+        )
+        return self.output(self.finish(self.read_out(mixed), x, span))
 
     def step_products(self, length: int) -> int:
         return super().step_products(min(length, self.top_k)) + self.indexer.step_products(length)

@@ -13,8 +13,12 @@ from torch import Tensor, nn
 
 from headwise.attention.building import build_positions
 from headwise.attention.mixer import Mixer, Site
-from headwise.attention.sparse.selection import LOWEST, Selection, best
-from headwise.engine.exact import ExactLinear, without_autocast
+from headwise.attention.parts import Tile
+from headwise.attention.softmax import SoftmaxMixer
+from headwise.attention.sparse.choice import Choice, attend_to_choice
+from headwise.attention.sparse.selection import LOWEST, Attended, Selection, record_map
+from headwise.engine.exact import ExactLinear
+from headwise.engine.ranking import best_keys
 from headwise.engine.span import Span
 
 Rotation = Callable[[Tensor, Tensor, Span], tuple[Tensor, Tensor]]
@@ -27,31 +31,20 @@ class IndexQueries(NamedTuple):
     gates: Tensor  # [B, T, heads]
     pos: Tensor  # [B, T]
 
-    def piece(self, piece: slice) -> "IndexQueries":
-        return IndexQueries(*(part[:, piece] for part in self))
-
-    def choose(self, key: Tensor, key_pos: Tensor, count: int) -> Selection:
+    def choose(self, key: Tensor, key_pos: Tensor, count: int) -> Choice:
         """Each query's `count` best keys, of [B, S, 1, width], that are not later than it."""
-        if key.shape[1] <= count:
-            return Selection.of_all(key_pos, self.pos.shape[1])
-        with torch.no_grad(), without_autocast(key.device):
-            products = (self.query.flatten(1, 2) @ key[:, :, 0].float().mT).relu_()
-            scores = torch.where(key_pos < 0, -torch.inf, key_pos * TIE_BREAK)[:, None]
-            heads = products.unflatten(1, self.gates.shape[1:]).unbind(2)
-            for head, gate in zip(heads, self.gates.split(1, 2), strict=True):
-                scores = scores.addcmul(head, gate)
-            earliest = self.pos.masked_fill(self.pos < 0, 2**62).amin(1, keepdim=True)
-            late = slice(
-                int((key_pos > earliest).any(0).byte().argmax()), None
-            )  # no key before these is hidden
-            scores[..., late].masked_fill_(key_pos[:, None, late] > self.pos[..., None], -torch.inf)
-            chosen = best(scores, count)
         columns = torch.arange(key.shape[1], device=key.device)
-        return Selection(columns.view(1, 1, -1, 1), chosen[:, :, None])
+        if key.shape[1] <= count:
+            return Choice(columns.view(1, 1, 1, -1), columns.new_zeros(*self.pos.shape, 1, 1))
+        bias = torch.where(key_pos < 0, -torch.inf, key_pos * TIE_BREAK)
+        ends = torch.searchsorted(key_pos.cummax(1).values, self.pos.contiguous(), right=True)
+        chosen = best_keys(self.query, self.gates, key[:, :, 0], bias, ends, count)
+        return Choice(columns.view(1, 1, -1, 1), chosen[:, :, None])
 
-    def scores(self, selection: Selection, key: Tensor) -> Tensor:
-        """Of the chosen keys, with a gradient: [B, 1, T, k]."""
-        return (selection.scores(self.query, key).relu() * self.gates.mT[:, None, :, :, None]).sum(2)
+    def scores(self, piece: slice, selection: Selection, key: Tensor) -> Tensor:
+        """Of the keys that these queries chose, with a gradient: [B, 1, T, k]."""
+        gates = self.gates[:, piece].mT[:, None, :, :, None]
+        return (selection.scores(self.query[:, piece], key).relu() * gates).sum(2)
 
 
 class LightningIndexer(nn.Module):
@@ -108,6 +101,28 @@ class IndexLoss:
     def report(self) -> None:
         if self._sums and (context := self._span.context) is not None:
             context.losses.append(torch.stack(self._sums).sum() / (self._span.pos >= 0).sum().clamp(min=1))
+
+
+def attend_and_teach(
+    layer: SoftmaxMixer,
+    span: Span,
+    whole: Tile,
+    choice: Choice,
+    index_scores: Callable[[slice, Selection], Tensor],
+    scale: float | None = None,
+) -> Tensor:
+    """Attend to an indexer's choice, and leave its loss and the layer's map if the caller wants them."""
+    loss = IndexLoss(layer, span)
+
+    def watch(piece: slice, selection: Selection, attended: Attended) -> None:
+        record_map(layer, span, piece, whole.key.shape[1], attended.weights, selection)
+        if loss.wanted:
+            loss.add(piece, attended.weights, index_scores(piece, selection), attended.hidden)
+
+    watched = loss.wanted or (span.context is not None and span.context.maps is not None)
+    heads = attend_to_choice(layer, whole, choice, watch if watched else None, scale)
+    loss.report()
+    return heads
 
 
 def reference_best(scores: Tensor, allowed: Tensor, count: int) -> Tensor:

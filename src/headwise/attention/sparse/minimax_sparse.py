@@ -25,16 +25,12 @@ from headwise.attention.reference import joined
 from headwise.attention.softmax.multi_head import MultiHeadAttention, split_heads
 from headwise.attention.sparse import products_with, require_sizes
 from headwise.attention.sparse.blocks import block_columns, take
-from headwise.attention.sparse.indexer import IndexLoss, reference_best, rotation_for
-from headwise.attention.sparse.selection import (
-    Selection,
-    attend_selected,
-    in_pieces,
-    own_and_best_blocks,
-    record_map,
-)
+from headwise.attention.sparse.choice import Choice, with_own
+from headwise.attention.sparse.indexer import attend_and_teach, reference_best, rotation_for
+from headwise.attention.sparse.selection import Selection
 from headwise.attention.stores import State
-from headwise.engine.exact import ExactLinear, without_autocast
+from headwise.engine.exact import ExactLinear
+from headwise.engine.ranking import best_blocks
 from headwise.engine.rms_norm import RMSNorm
 from headwise.engine.span import Span
 from headwise.registry import Card, Kind, register
@@ -50,7 +46,6 @@ CARD = Card(
     small=("block=4, top_k=3",),
     settings={"kv_heads": 2, "qk_norm": True, "positions": "rotary(share=0.5)"},
 )
-SCANNED = 512  # keys that the indexer scores at once
 
 
 @register("mixer", "minimax-sparse", CARD)
@@ -70,28 +65,22 @@ class MiniMaxSparseAttention(MultiHeadAttention):
         self.rotate_index = rotation_for(site, width)
 
     def forward(self, x: Tensor, span: Span, state: State) -> Tensor:
-        site, loss = self.site, IndexLoss(self, span)
+        site = self.site
         query, key, value = split_heads(self.query_key_value, x, site.d_k, site.d_k, site.d_v)
         query, key = site.positions.rotate(self.query_norm(query), self.key_norm(key), span)
         index_query, index_key = self._index(x, span)
         state.extend(span, key, value, index_key)
         keys, (key, value, index_key) = state.read()
-        stored = key.shape[1]
-        members = block_columns(keys, min(self.block, stored))
-        in_order = take(index_key.detach(), members.flatten(1)) if keys.padded else index_key.detach()
-        scanned = index_query.shape[2] * max(min(SCANNED, stored), members.shape[2])
-        work, heads = max(site.heads * min(self.top_k * self.block, stored), scanned), []
-        for piece, tile in in_pieces(Tile(query, key, value, span.pos, keys.pos), work):
-            finished = (stored - x.shape[1] + piece.stop) // self.block * self.block
-            scores = self._score_blocks(index_query[:, piece], in_order[:, :finished, 0])
-            chosen = Selection(members, own_and_best_blocks(scores, tile.query_pos, self.block, self.top_k))
-            mixed, weights, hidden = attend_selected(self, tile, chosen)
-            heads.append(mixed)
-            record_map(self, span, piece, stored, weights, chosen)
-            if loss.wanted:
-                loss.add(piece, weights, chosen.scores(index_query[:, piece], index_key)[:, :, 0], hidden)
-        loss.report()
-        return self.output(self.finish(torch.cat(heads, 1), x, span))
+        members, own = block_columns(keys, min(self.block, key.shape[1])), span.pos // self.block
+        in_order = take(index_key.detach(), members.flatten(1)) if keys.padded else index_key
+        count = min(self.top_k, members.shape[2]) - 1
+        others = best_blocks(index_query, in_order[:, :, 0], self.block, own.clamp(min=0), count)
+
+        def index_scores(piece: slice, selection: Selection) -> Tensor:
+            return selection.scores(index_query[:, piece], index_key)[:, :, 0]
+
+        whole, choice = Tile(query, key, value, span.pos, keys.pos), Choice(members, with_own(others, own))
+        return self.output(self.finish(attend_and_teach(self, span, whole, choice, index_scores), x, span))
 
     def step_products(self, length: int) -> int:
         indexing = (self.site.kv_heads or self.site.heads) * self.index_width * length
@@ -101,16 +90,6 @@ class MiniMaxSparseAttention(MultiHeadAttention):
         query, key = split_heads(self.indexer, x.detach(), self.index_width, self.index_width)
         query = self.index_query_norm(query) * self.index_width**-0.5
         return self.rotate_index(query, self.index_key_norm(key), span)
-
-    def _score_blocks(self, query: Tensor, key: Tensor) -> Tensor:
-        """Queries [B, T, G, width] and whole blocks of keys [B, N × block, width] to [B, T, G, N]."""
-        with torch.no_grad(), without_autocast(query.device):
-            rows, size = query.flatten(1, 2), self.block * max(1, SCANNED // self.block)
-            scores = [
-                (part @ rows.mT).unflatten(1, (part.shape[1] // self.block, self.block)).amax(2)
-                for part in key.float().split(size, 1)
-            ]
-        return torch.cat(scores, 1).mT.unflatten(1, query.shape[1:3])
 
     def reference(self, x: Tensor, memory: Tensor | None = None) -> Tensor:
         heads, own = self.reference_heads(x).rotated(), torch.arange(len(x)) // self.block

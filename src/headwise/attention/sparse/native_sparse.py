@@ -24,10 +24,12 @@ from headwise.attention.softmax import SoftmaxMixer
 from headwise.attention.softmax.multi_head import split_heads
 from headwise.attention.sparse import products_with, require_sizes
 from headwise.attention.sparse.blocks import Finished, block_columns, summarize
+from headwise.attention.sparse.choice import Choice, attend_to_choice
 from headwise.attention.sparse.indexer import reference_best, turned
-from headwise.attention.sparse.selection import Selection, attend_selected, best, in_pieces
+from headwise.attention.sparse.selection import in_pieces
 from headwise.attention.stores import State, Stores
 from headwise.engine.layers import Linear
+from headwise.engine.ranking import best
 from headwise.engine.rms_norm import RMSNorm
 from headwise.engine.roles import Role
 from headwise.engine.span import Span
@@ -106,20 +108,20 @@ class NativeSparseAttention(SoftmaxMixer):
             store.extend(span, *parts)
         summarize(self._summary, span, unfinished, summaries, self.summary_block, self.stride)
         (summed, (summary_key, summary_value)), (keys, (key, value)) = summaries.read(), tokens.read()
-        stored, coarse, fine = key.shape[1], [], []
+        stored, coarse, chosen = key.shape[1], [], []
         members = block_columns(keys, min(self.block, stored))
-        work = self.site.heads * max(min(self.top_k * self.block, stored), summed.pos.shape[1])
-        for piece, tile in in_pieces(Tile(query, key, value, span.pos, keys.pos), work):
+        whole = Tile(query, key, value, span.pos, keys.pos)
+        for piece, tile in in_pieces(whole, self.site.heads * summed.pos.shape[1]):
             ready = slice(1 + (stored - x.shape[1] + piece.stop) // self.stride)
             brief = tile._replace(
                 key=summary_key[:, ready], value=summary_value[:, ready], key_pos=summed.pos[:, ready]
             )
             weights = self.weights(brief)
             coarse.append(self.mix(weights, brief))
-            chosen = self._choose(weights.detach(), tile.query_pos, members.shape[2])
-            fine.append(attend_selected(self, tile, Selection(members, chosen)).heads)
+            chosen.append(self._choose(weights.detach(), tile.query_pos, members.shape[2]))
+        fine = attend_to_choice(self, whole, Choice(members, torch.cat(chosen, 1)))
         near = self.attend(query, span._replace(context=None), window, self.window)  # one branch is not a map
-        heads = self._gated(x, torch.cat(coarse, 1), torch.cat(fine, 1), near)
+        heads = self._gated(x, torch.cat(coarse, 1), fine, near)
         return self.output(self.finish(heads, x, span))
 
     def step_products(self, length: int) -> int:

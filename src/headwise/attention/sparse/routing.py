@@ -12,14 +12,9 @@ from headwise.attention.reference import Heads
 from headwise.attention.softmax import SoftmaxMixer
 from headwise.attention.sparse import products_with
 from headwise.attention.sparse.blocks import Finished, block_columns, summarize, take
+from headwise.attention.sparse.choice import Choice, attend_to_choice, own_and_best_blocks
 from headwise.attention.sparse.indexer import reference_best
-from headwise.attention.sparse.selection import (
-    Selection,
-    attend_selected,
-    in_pieces,
-    own_and_best_blocks,
-    tokens_of,
-)
+from headwise.attention.sparse.selection import in_pieces, tokens_of
 from headwise.attention.stores import State, Stores
 from headwise.engine.exact import without_autocast
 from headwise.engine.span import Span
@@ -69,13 +64,7 @@ class RoutedPattern(Pattern):
             for piece, tile in in_pieces(whole, query.shape[2] * members.shape[2])
         ]
         chosen = torch.cat([F.pad(each, (0, self.top_k - each.shape[3]), value=-1) for each in routes], 1)
-        # Take enough queries at once that each block is chosen by a whole group of them.
-        enough = 32 * members.shape[2] // self.top_k
-        outputs = [
-            attend_selected(layer, tile, Selection(members, chosen[:, piece])).heads
-            for piece, tile in in_pieces(whole, query.shape[2] * self.top_k * self.block, enough)
-        ]
-        return torch.cat(outputs, 1)
+        return attend_to_choice(layer, whole, Choice(members, chosen))
 
     def step_products(self, site: Site, length: int) -> int:
         if length <= self.top_k * self.block:

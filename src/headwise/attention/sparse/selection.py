@@ -50,10 +50,10 @@ class Selection:
             self._group_by_block(min(together, MAX_GROUP))
 
     @classmethod
-    def of_all(cls, key_pos: Tensor, length: int) -> "Selection":
+    def of_all(cls, key_pos: Tensor, length: int, groups: int = 1) -> "Selection":
         """Every key of [B, S], for `length` queries."""
         columns = torch.arange(key_pos.shape[1], device=key_pos.device)
-        return cls(columns.expand(len(key_pos), 1, 1, -1), columns.new_zeros(len(key_pos), length, 1, 1))
+        return cls(columns.expand(len(key_pos), 1, 1, -1), columns.new_zeros(len(key_pos), length, groups, 1))
 
     def columns(self) -> Tensor:
         """[B, G, T, width]."""
@@ -145,20 +145,6 @@ def in_pieces(tile: Tile, numbers_per_query: int, least: int = MIN_PIECE) -> Ite
     for index, query in enumerate(tile.query.split(size, 1)):
         piece = slice(index * size, index * size + query.shape[1])
         yield piece, tile._replace(query=query, query_pos=tile.query_pos[:, piece])
-
-
-def best(scores: Tensor, count: int) -> Tensor:
-    """The indices of the `count` highest scores, or of all if there are fewer; -1 for a score of -∞."""
-    top = scores.topk(min(count, scores.shape[-1]), sorted=False)
-    return top.indices.masked_fill(top.values == -torch.inf, -1)
-
-
-def own_and_best_blocks(scores: Tensor, query_pos: Tensor, block: int, count: int) -> Tensor:
-    """Of blocks that score [B, T, G, N], each query's own and the best `count` - 1 before it."""
-    own = (query_pos // block)[:, :, None, None]
-    earlier = torch.arange(scores.shape[3], device=own.device) < own
-    others = best(scores.masked_fill(~earlier, -torch.inf), count - 1)
-    return torch.cat([own.expand(*scores.shape[:3], 1), others], 3)
 
 
 def tokens_of(chosen: Tensor, key_pos: Tensor, block: int) -> Tensor:
