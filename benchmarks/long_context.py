@@ -20,6 +20,8 @@ from turns import take_turns
 
 OURS = "headwise int8"
 GENERATED = 32
+FLASH = {"flash": True, "plain": False}
+GGML_TYPES = {"f32": 0, "f16": 1, "q8_0": 8, "bf16": 30}
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 
 
@@ -52,9 +54,12 @@ def headwise_texts(name, threads, context):
     return new_text
 
 
-def llama_texts(path, threads, flash, context):
+def llama_texts(path, threads, settings, context):
     """The same. It computes the last token's logits, and is spared choosing among them."""
-    model = open_llama(path, context, threads, flash_attn=flash)
+    attention, cache, batch = settings.split(":")
+    types = dict.fromkeys(["type_k", "type_v"], GGML_TYPES[cache])
+    sizes = dict.fromkeys(["n_batch", "n_ubatch"], int(batch))
+    model = open_llama(path, context, threads, flash_attn=FLASH[attention], **types, **sizes)
 
     @contextmanager
     def new_text():
@@ -96,9 +101,9 @@ def first_tokens(args, count):
 def speed(args):
     contenders = {OURS: partial(headwise_texts, args.model, args.threads)}
     for threads in args.rival_threads or [args.threads]:
-        for flash in True, False:
-            label = f"llama.cpp, {threads} threads, flash {'on' if flash else 'off'}"
-            contenders[label] = partial(llama_texts, args.gguf, threads, flash)
+        for settings in args.rival_settings:
+            label = f"llama.cpp, {threads} threads, {settings}"
+            contenders[label] = partial(llama_texts, args.gguf, threads, settings)
     # Short prompts are timed more often, since they are quicker and noisier. The first turn warms up.
     schedule = [length for length in args.lengths for _ in range(args.rounds * (3 if length < 1000 else 1))]
     job = first_tokens(args, max(schedule) + GENERATED), [min(schedule), *schedule], CLOCKS[args.clock]
@@ -124,7 +129,7 @@ def speed(args):
 
 
 def print_row(label, numbers, style):
-    print(label + " " * (38 - len(label.strip())) + "".join(f"{number:9{style}}" for number in numbers))
+    print(label + " " * (40 - len(label.strip())) + "".join(f"{number:9{style}}" for number in numbers))
 
 
 def headwise_losses(name, precision, threads, windows):
@@ -177,6 +182,13 @@ def main():
     timing, scoring = command(speed), command(quality)
     timing.add_argument("--lengths", type=int, nargs="+", default=[16, 512, 3000, 8000])
     timing.add_argument("--rival-threads", type=int, nargs="+", help="each is tried, and the best counts")
+    timing.add_argument(
+        "--rival-settings",
+        nargs="+",
+        default=["flash:f16:512", "flash:f32:512", "plain:bf16:128"],
+        metavar="ATTENTION:CACHE:BATCH",
+        help=f"likewise; attention is {' or '.join(FLASH)}, and the cache one of {', '.join(GGML_TYPES)}",
+    )
     timing.add_argument("--rounds", type=int, default=3)
     timing.add_argument(
         "--clock", choices=CLOCKS, default="wall", help="cpu suits one thread on a busy machine"
