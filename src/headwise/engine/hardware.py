@@ -101,6 +101,10 @@ def can_compile(device: torch.device) -> bool:
     return True
 
 
+def is_x86() -> bool:
+    return platform.machine() in ("x86_64", "AMD64")  # the second is Windows's name
+
+
 def vector_lanes() -> int:
     """How many fp32 numbers the CPU kernels put in one vector."""
     return 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
@@ -135,19 +139,19 @@ def processor_name() -> str:
 @functools.cache
 def openmp_library() -> str | None:
     """The file of PyTorch's OpenMP runtime, if the training kernels can run here."""
-    has_vectors = platform.machine() == "x86_64" and torch.backends.cpu.get_cpu_capability() != "DEFAULT"
+    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return torch_openmp() if has_vectors else None
 
 
 def torch_openmp() -> str | None:
-    """The file of PyTorch's OpenMP runtime, if it has GNU's entry points."""
+    """The file of PyTorch's OpenMP runtime, if it has GNU's entry points or Intel's."""
     import threadpoolctl
 
     loaded = [pool["filepath"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "openmp"]
     # Other packages bring runtimes of their own. PyTorch's is inside it, unless all share one.
     home = str(Path(torch.__file__).resolve().parent)
     for path in [path for path in loaded if path.startswith(home)] or loaded[:1]:
-        if hasattr(ctypes.CDLL(path), "GOMP_parallel"):
+        if any(hasattr(ctypes.CDLL(path), name) for name in ("GOMP_parallel", "__kmpc_fork_call")):
             return path
     return None
 

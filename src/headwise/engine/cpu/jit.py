@@ -5,7 +5,6 @@ serial functions of a task number, and `parallel_for` hands them to the OpenMP r
 Each output belongs to one task, so results do not depend on the number of threads.
 """
 
-import ctypes
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,13 +16,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from headwise.engine import openmp
 from headwise.engine.hardware import kernel_folder, openmp_library, vector_lanes
 
 BYTE_POINTER, INT32, INT64 = ir.IntType(8).as_pointer(), ir.IntType(32), ir.IntType(64)
 
 for _name in "GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads":
-    _entry = getattr(ctypes.CDLL(openmp_library()), _name)
-    binding.add_symbol(f"headwise_{_name}", ctypes.cast(_entry, ctypes.c_void_p).value)
+    binding.add_symbol(f"headwise_{_name}", openmp.address(str(openmp_library()), _name))
 
 MOST_RUNS, COUNTER_WORDS = 64, 16  # each run of tasks has a counter, with two cache lines to itself
 

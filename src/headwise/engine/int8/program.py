@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import platform
 from collections.abc import Sequence
 from functools import cache
 from math import ceil
@@ -11,7 +10,8 @@ import numpy as np
 import torch
 from llvmlite import ir
 
-from headwise.engine.hardware import torch_openmp
+from headwise.engine import openmp
+from headwise.engine.hardware import is_x86, torch_openmp
 from headwise.engine.int8.compiler import ROW_KERNELS, SIGNATURE, Call, Work, words
 from headwise.engine.int8.language import (
     BUILDER,
@@ -151,7 +151,7 @@ def _take_shares(_: Work, program: Pointer) -> None:
         with repeat_while(
             lambda: Value(builder.load_atomic((program + _DONE).ir, "acquire", 8)) < stage * shares
         ):
-            if platform.machine() == "x86_64":
+            if is_x86():
                 call("llvm.x86.sse2.pause", ir.VoidType())
         for entry in loop(program[_STARTS + stage], program[_STARTS + stage + 1], 2):
             kernel = builder.inttoptr(program[entry].ir, SIGNATURE.as_pointer())
@@ -168,7 +168,7 @@ def _gomp_parallel() -> int:
     """
     if os.getpid() != _FIRST_PROCESS or (library := torch_openmp()) is None:
         return 0
-    return ctypes.cast(ctypes.CDLL(library).GOMP_parallel, ctypes.c_void_p).value or 0
+    return openmp.address(library, "GOMP_parallel")
 
 
 def _forget_pool() -> None:
