@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shutil
+import stat
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,6 +15,8 @@ from typing import Any, BinaryIO
 from headwise.errors import HeadwiseError
 
 PARTIAL_SUFFIX = ".partial"
+_IN_USE = 5, 32  # Windows's errors for a file that is open elsewhere, and for a folder that holds one
+_PAUSES = 0.01, 0.04, 0.15, 0.3, 0.5, 1.0  # seconds
 
 
 def cache_folder() -> Path:
@@ -29,7 +33,7 @@ def atomic(target: Path, replace: bool = True) -> Iterator[Path]:
         for path in [*partial.rglob("*"), partial]:
             _sync(path)
         if replace:
-            partial.replace(target)
+            rename(partial, target)
         else:
             _rename_to_a_free_name(partial, target)
         _sync(target.parent)
@@ -104,12 +108,32 @@ def checksum(path: Path) -> int:
     return crc
 
 
+def rename(path: Path, target: Path) -> None:
+    """Move a file or a folder in one step, replacing any file that has the name."""
+    _when_free(lambda: path.replace(target))
+
+
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it is there."""
     if path.is_dir():
-        shutil.rmtree(path)
+        _when_free(lambda: shutil.rmtree(path))
     elif path.exists():
-        path.unlink()
+        if os.name == "nt":  # there a read-only file cannot be deleted
+            path.chmod(stat.S_IWRITE)
+        _when_free(path.unlink)
+
+
+def _when_free(change: Callable[[], object]) -> None:
+    """Windows neither moves nor deletes what is open, and virus scanners open each new file for a moment."""
+    for pause in _PAUSES:
+        try:
+            change()
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+        time.sleep(pause)
+    change()
 
 
 def remove_partials(folder: Path) -> None:
@@ -144,19 +168,20 @@ def _rename_to_a_free_name(partial: Path, target: Path) -> None:
         os.link(partial, target)  # unlike a rename, this fails if the name is taken
     except OSError:
         if not target.exists():  # the file system has no hard links
-            partial.replace(target)
+            rename(partial, target)
             return
         spare = spare_name(target)
-        partial.replace(spare)
+        rename(partial, spare)
         raise HeadwiseError(
             f"{target} appeared during the run, and was not replaced. The result is in {spare}."
         ) from None
 
 
 def _sync(path: Path) -> None:
-    if os.name == "nt":  # Windows syncs neither folders nor read-only handles
+    on_windows = os.name == "nt"  # which syncs only files, and only those that are open for writing
+    if on_windows and not (path.is_file() and os.access(path, os.W_OK)):
         return
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDWR if on_windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

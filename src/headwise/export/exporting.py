@@ -14,7 +14,7 @@ from headwise.errors import HeadwiseError, missing_extra, unknown_name
 from headwise.export import to_ctranslate2, to_firefox, to_transformers
 from headwise.export.checking import Agreement, OwnDecoder, compare, sample_pairs, sample_passages
 from headwise.export.interface import Format
-from headwise.files import atomic, remove, write_json
+from headwise.files import atomic, remove, rename, write_json
 from headwise.pretrained.opening import open_model
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.table import TASKS
@@ -129,10 +129,10 @@ def _replacing(folder: Path, overwrite: bool) -> Iterator[Path]:
             partial.mkdir(parents=True)
             yield partial
             if overwrite and (folder / RECORD).is_file():
-                folder.rename(earlier)
+                rename(folder, earlier)
     finally:
         if earlier.exists() and not folder.exists():
-            earlier.rename(folder)
+            rename(earlier, folder)
         remove(earlier)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from headwise.addresses import conceal
 from headwise.errors import HeadwiseError
-from headwise.files import checksum, remove
+from headwise.files import checksum, remove, rename
 from headwise.model.folder import CONFIG
 from headwise.pretrained.opening import open_model
 from headwise.pretrained.own import write_description
@@ -70,7 +70,7 @@ def _begin(task: Task, folder: RunFolder, record: Record, say: Say) -> dict[str,
     folder.checkpoints.clear()
     remove(folder.tokens)
     for path in [*files, tokens]:
-        path.replace(folder.path / path.name)
+        rename(path, folder.path / path.name)
     return additions
 
 
