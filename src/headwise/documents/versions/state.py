@@ -113,6 +113,8 @@ class State:
         """A link among the outputs is known by its own name."""
         parent, name = os.path.split(os.path.abspath(path))  # noqa: PTH100
         whole = os.path.realpath(path) if os.path.isdir(path) else Path(os.path.realpath(parent), name)  # noqa: PTH112
+        if Path(whole).drive != Path(self._folder).drive:  # on Windows, no relative path leads there
+            return Path(whole).as_posix()
         return Path(os.path.relpath(whole, self._folder)).as_posix()
 
     def path_of(self, name: str) -> Path:
