@@ -205,7 +205,7 @@ def stop_at(monkeypatch):
 
         def signalled(self, step):
             if step + 1 == last:
-                os.kill(os.getpid(), signal.SIGTERM)
+                signal.raise_signal(signal.SIGTERM)
             return gradients(self, step)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match=f"step {last}"):

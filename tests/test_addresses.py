@@ -148,7 +148,7 @@ def test_a_run_resumes_when_its_url_is_signed_anew(url, toy, tmp_path, monkeypat
     def stopped_once(self, step):
         steps.append(step)
         if steps == [0, 1]:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
         return gradients(self, step)
 
     monkeypatch.setattr(Updater, "gradients", stopped_once)

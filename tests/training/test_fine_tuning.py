@@ -1,7 +1,6 @@
 """`--from` for translators: LoRA, the scores before and after, and which model is kept."""
 
 import json
-import os
 import random
 import re
 import shutil
@@ -252,7 +251,7 @@ def test_lora_resumes_to_the_same_weights_from_a_small_checkpoint(trained, tmp_p
 
     def signalled(self, step):
         if step == 2:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
         return gradients(self, step)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="Stopped at step 3"):

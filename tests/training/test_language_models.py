@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 import signal
 import tomllib
@@ -166,7 +165,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(corpus, tmp_path, monkeypatch
 
     def signalled(self, step):
         if step == 4:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
         return gradients(self, step)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="Stopped at step 5"):

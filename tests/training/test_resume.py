@@ -46,7 +46,7 @@ def stopped_once(train, tmp_path_factory):
 
     def signalled(self, step):
         if step == 12:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
         return gradients(self, step)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt, match="Stopped at step 13"):
