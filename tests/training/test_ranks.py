@@ -118,3 +118,38 @@ def test_a_rank_waits_for_a_leader_at_work_but_not_for_a_silent_one(tmp_path):
     (script := tmp_path / "job.py").write_text(SLOW_THEN_SILENT, encoding="utf-8")
     _, report = launch(script).communicate(timeout=150)
     assert report.count("The work was done.") == 2 and "cannot be reached" in report
+
+
+OVERFLOW_ON_ONE_RANK = """
+import os, torch
+from headwise.training.devices import training_runtime
+from headwise.training.ranks import Ranks
+from headwise.training.updates import Updater
+from headwise.training.config import TrainingConfig
+from headwise import ModelConfig, Transformer
+import numpy as np
+
+class Uneven:
+    def batch(self, step):
+        return np.arange(2), 2
+
+    def loss(self, model, examples):
+        weight = model.table("output")
+        loss = torch.nn.functional.linear(torch.ones(1, 8), weight).float().sum() * 1000 ** int(examples[0])
+        return loss, loss.detach()
+
+runtime = training_runtime("cpu", "fp16", 1)
+with Ranks(runtime.device) as ranks:
+    shape = ModelConfig(vocab_size=8, d_model=8, d_ff=8, heads=1, encoder_layers=0, decoder_layers=1)
+    model = Transformer(shape)
+    updater = Updater(model, Uneven(), TrainingConfig(), runtime, ranks)
+    updater.gradients(0)
+    os.write(2, f"scale {updater.loss_scale}, gradient {model.table('output').grad.mean()}\\n".encode())
+"""
+
+
+@pytest.mark.hub
+def test_ranks_agree_on_the_loss_scale_when_one_overflows(tmp_path):
+    (tmp_path / "uneven.py").write_text(OVERFLOW_ON_ONE_RANK)
+    # The second rank's gradient is 1,000 times the scale, and fp16 ends at 65,504.
+    assert finish(launch(tmp_path / "uneven.py")).count("scale 64.0, gradient 500.5\n") == 2

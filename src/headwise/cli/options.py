@@ -37,8 +37,10 @@ Valid = Annotated[
 SourceLang = Annotated[str | None, Option(metavar="TAG", help="The language to translate from, such as en.")]
 TargetLang = Annotated[str | None, Option(metavar="TAG", help="The language to translate into.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text that has no byte-order mark.")]
-Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
-Precision = Annotated[str, Option(metavar="NAME", help="auto, fp32, bf16 or int8. Training has no int8.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N; to train, also mps.")]
+Precision = Annotated[
+    str, Option(metavar="NAME", help="auto, fp32, bf16 or int8; to train, fp16 in place of int8.")
+]
 Threads = Annotated[
     int | None, Option(metavar="N", help="CPU threads. By default, one for each usable core.")
 ]

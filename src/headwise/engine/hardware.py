@@ -16,6 +16,7 @@ import torch
 from headwise.errors import HeadwiseError
 
 MOST_THREADS = 1024
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,19 @@ class Runtime:
     notice: str | None = None  # why the precision is not what the user would expect
 
     def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        half = HALF_TYPES.get(self.precision)
+        return torch.autocast(self.device.type, half, enabled=half is not None)
+
+    @property
+    def inference_device(self) -> str:
+        """Where a run validates and translates. Apple's GPU only trains."""
+        return "cpu" if self.device.type == "mps" else str(self.device)
 
     def __str__(self) -> str:
         if self.device.type == "cuda":
             return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
+        if self.device.type == "mps":
+            return f"Apple's GPU, {self.precision}"
         vectors = torch.backends.cpu.get_cpu_capability()
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
         return f"{processor_name()} ({vectors}), {threads}, {self.precision}"
@@ -54,6 +63,8 @@ def choose_runtime(device: str, precision: str, threads: int | None, *, training
 
 
 def _choose_precision(name: str, device: torch.device, training: bool) -> str:
+    if name == "fp16":
+        raise HeadwiseError("fp16 is only for `headwise train`. Choose the precision auto, fp32 or bf16.")
     if name not in ("auto", "fp32", "bf16", "int8"):
         raise HeadwiseError(f"Unknown precision {name!r}. Choose auto, fp32, bf16 or int8.")
     takes_int8 = device.type == "cpu" and not training
@@ -70,6 +81,8 @@ def _choose_device(name: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":
         return torch.device("cpu")
+    if name == "mps":
+        raise HeadwiseError("Apple's GPU is only for `headwise train`. Leave out --device to use the CPU.")
     if name == "cuda":
         name = f"cuda:{os.environ.get('LOCAL_RANK', '0')}"
     if not (name.startswith("cuda:") and name[5:].isdecimal()):

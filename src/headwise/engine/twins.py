@@ -14,6 +14,8 @@ def fit(*operands: Tensor) -> bool:
     """Whether the twins can take these tensors. Under torch.compile they stand aside for its own kernels."""
     if torch.compiler.is_compiling() or under_torch_func(*operands):
         return False
+    if torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.float16:
+        return False  # they multiply in fp32 or bf16
     on_cpu = all(x.is_cpu and x.dtype == torch.float32 and x.numel() > 0 for x in operands)
     return on_cpu and openmp_library() is not None
 

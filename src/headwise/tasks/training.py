@@ -8,6 +8,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from headwise.data.labelled import refuse_labels
 from headwise.engine.hardware import Runtime, choose_runtime, keep_freed_memory, repeatable_cuda
 from headwise.errors import HeadwiseError
@@ -25,6 +27,7 @@ from headwise.tasks.table import DEFAULT_TASK, TASKS, task_class
 from headwise.tasks.task import Record, Request, Task
 from headwise.training.checkpoints import Progress
 from headwise.training.config import ADJUSTABLE, TrainingConfig
+from headwise.training.devices import apple_gpu_complaint, training_runtime
 from headwise.training.initialization import new_model
 from headwise.training.loop import Trainer
 from headwise.training.ranks import Ranks
@@ -74,7 +77,7 @@ def train(
     }
     given = {name: value for name, value in flags.items() if value is not None}
     asked = gather(None if config is None else Path(config), settings or {}, given)
-    runtime = choose_runtime(device, precision, threads, training=True)
+    runtime = training_runtime(device, precision, threads)
     base, teaching = open_apart("--from", from_model, Path(out)), open_apart("--teacher", teacher, Path(out))
     if (
         asked.task is None
@@ -103,9 +106,22 @@ def train(
         _check_companions(request)
         return kind(request)
 
-    if (record := run_task(make_task, runtime, quiet)) and not quiet:
+    try:
+        record = run_task(make_task, runtime, quiet)
+    except (RuntimeError, TypeError) as error:
+        if (complaint := apple_gpu_complaint(runtime, error)) is None:
+            raise
+        problem = f"Apple's GPU cannot train this model ({complaint})."
+        if device != "auto":
+            raise HeadwiseError(f"{problem} Try --device cpu.") from error
+        if not quiet:
+            print(f"{problem} Going on with the CPU.", file=sys.stderr)
+        runtime = training_runtime("cpu", precision, threads)
+        record = run_task(make_task, runtime, quiet)
+    if record and not quiet:
         _print_rows(kind.conclusions(record))
-    device = "cpu" if asked.training.get("sharded") else device  # it may not fit on one GPU
+    # A sharded model may not fit on one GPU.
+    device = "cpu" if asked.training.get("sharded") else runtime.inference_device
     return load(
         Path(out), device=device, precision="fp32" if precision == "fp32" else "auto", threads=threads
     )
@@ -208,14 +224,14 @@ def _train(task: Task, folder: RunFolder, ranks: Ranks, reporter: Reporter) -> R
     for name, parameter in model.named_parameters():
         if not task.trains(name):
             parameter.requires_grad_(False)
-    require_causal(model, config.max_length, runtime.device)
+    require_causal(model, config.max_length, torch.device(runtime.inference_device))
     parameters = sum(parameter.numel() for parameter in model.parameters())
     hardware = f"{ranks.count} × {runtime}" if ranks.count > 1 else str(runtime)
     reporter.say(f"Model: {_describe(model.config)}, {parameters:,} parameters. On {hardware}.")
 
     # Scores are of the weights as trained, and not of a quantised copy.
     precision = "auto" if runtime.device.type == "cuda" else "fp32"
-    scoring_runtime = choose_runtime(str(runtime.device), precision, runtime.threads, training=False)
+    scoring_runtime = choose_runtime(runtime.inference_device, precision, runtime.threads, training=False)
     validator = task.validator(stored, config, folder.tokens, scoring_runtime) if ranks.leads else None
     objective = task.objective(stored, config, folder.tokens)
     new_rows = task.new_rows(base, stored) if base else None
@@ -224,6 +240,9 @@ def _train(task: Task, folder: RunFolder, ranks: Ranks, reporter: Reporter) -> R
         trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
         reporter.say(f"LoRA of rank {config.lora_rank} trains {trained:,} parameters, which are then merged.")
     progress = Trainer(updater, validator, folder, reporter).run(trained=already_able)
+    if updater.has_left_fp16:
+        hardware += " and then fp32"
+        reporter.say("This model overflowed in fp16, so training went on in fp32.")
     del model, updater  # a conclusion may need their memory
 
     result = _result(record, progress, token_flops) | {"hardware": hardware}

@@ -231,7 +231,7 @@ class Trainer(Loop):
 
     def _save(self) -> None:
         weights = self.ranks.collect(self.updater.changing().items())
-        optimizer = self.ranks.collect(self.updater.optimizers.tensors())
+        optimizer = self.ranks.collect(self.updater.optimizer_state())
         self.ranks.lead(lambda: self.checkpoints.save(self.progress, weights, optimizer))
         self.ranks.lead(lambda: self.reporter.write_metrics(self.progress))
 

@@ -1,7 +1,9 @@
 """One update: a batch cut into passes, shared among the ranks, and turned into a step of the weights."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -14,9 +16,12 @@ from headwise.engine.roles import parameter_roles
 from headwise.errors import HeadwiseError
 from headwise.model.transformer import Block, Transformer
 from headwise.training.config import TrainingConfig
+from headwise.training.loss_scale import FIRST_SCALE, scaled_gradient
 from headwise.training.low_rank import add_low_rank, merged, unfreeze_rows
 from headwise.training.optimizers import Optimizers
 from headwise.training.ranks import Ranks, accumulating, sharded_like, whole
+
+LOSS_SCALE = "loss_scale"  # its name among the optimiser's tensors, where 0 means that fp16 was given up
 
 
 class Objective(Protocol):
@@ -65,6 +70,7 @@ class Updater:
             unfreeze_rows(model, new_rows or {})
         self.model, self.objective, self.config = model.train(), objective, config
         self.runtime, self.ranks, self.tokens_per_target = runtime, ranks, tokens_per_target
+        self.loss_scale = FIRST_SCALE if runtime.precision == "fp16" else None
         on_cuda = runtime.device.type == "cuda"
         self.pass_tokens = config.micro_batch_tokens or (16384 if on_cuda else 3072)
         blocks = [module for module in model.modules() if isinstance(module, Block)]
@@ -90,10 +96,22 @@ class Updater:
         frozen = {name for name, parameter in self.model.named_parameters() if not parameter.requires_grad}
         return {name: tensor for name, tensor in self.model.state_dict().items() if name not in frozen}
 
+    def optimizer_state(self) -> Iterator[tuple[str, Tensor]]:
+        yield from self.optimizers.tensors()
+        if self.runtime.precision == "fp16":
+            yield LOSS_SCALE, torch.tensor(self.loss_scale or 0.0)
+
+    @property
+    def has_left_fp16(self) -> bool:
+        """Whether the model overflowed, so that it is trained in fp32."""
+        return self.runtime.precision == "fp16" and self.loss_scale is None
+
     def load(self, weights: Mapping[str, Tensor], optimizer: Mapping[str, Tensor]) -> None:
         loaded = {name: sharded_like(own, weights[name]) for name, own in self.changing().items()}
         self.model.load_state_dict(loaded, strict=False)
-        self.optimizers.load(optimizer)
+        self.optimizers.load({name: optimizer[name] for name in optimizer if name != LOSS_SCALE})
+        if self.runtime.precision == "fp16" and LOSS_SCALE in optimizer:
+            self.loss_scale = float(optimizer[LOSS_SCALE]) or None
 
     def warm_up(self) -> None:
         """Make two small passes and discard them, so that kernels are compiled before the clock starts."""
@@ -101,7 +119,7 @@ class Updater:
         try:
             for count in 2, 7:  # a compiler may specialise on the first size that it sees
                 few = examples[: count * self.ranks.count]
-                self._accumulate_within_memory(0, few, tokens * len(few) // len(examples))
+                self._accumulate_within_memory(0, few, tokens * len(few) // len(examples), self.loss_scale)
         except TorchDynamoException as error:
             reason = str(error).splitlines()[0]
             raise HeadwiseError(f"torch.compile failed ({reason}). Add --set compile=false.") from error
@@ -109,11 +127,12 @@ class Updater:
     def gradients(self, step: int) -> tuple[float, int]:
         """Find update `step`'s gradient. Gives its loss for each token, NaN if unusable, and its tokens."""
         examples, tokens = self.objective.batch(step)
-        loss = self._accumulate_within_memory(step, examples, tokens)
-        grads = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
-        norm = float(whole(nn.utils.get_total_norm(grads, foreach=True)))
-        (total,) = self.ranks.sum(loss if math.isfinite(norm) else math.nan)
-        return total / tokens, tokens
+        attempt = partial(self._attempt, step, examples, tokens)
+        if self.loss_scale is None:
+            loss, is_finite = attempt(None)
+            return loss if is_finite else math.nan, tokens
+        loss, self.loss_scale = scaled_gradient(attempt, self.loss_scale, step)
+        return loss, tokens
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
@@ -124,11 +143,26 @@ class Updater:
                 parameter.grad = None  # so that the optimisers pass over it
         self.optimizers.step(rate)
 
-    def _accumulate_within_memory(self, step: int, examples: np.ndarray, tokens: int) -> float:
+    def _attempt(
+        self, step: int, examples: np.ndarray, tokens: int, scale: float | None
+    ) -> tuple[float, bool]:
+        """The loss for each token, and whether the gradient is finite. Both are the same on every rank."""
+        loss = self._accumulate_within_memory(step, examples, tokens, scale)
+        grads = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+        if scale is not None:
+            for grad in grads:
+                grad.div_(scale)
+        norm = float(whole(nn.utils.get_total_norm(grads)))
+        total, faults = self.ranks.sum(loss, not math.isfinite(norm))
+        return total / tokens, not faults
+
+    def _accumulate_within_memory(
+        self, step: int, examples: np.ndarray, tokens: int, scale: float | None
+    ) -> float:
         read = math.ceil(tokens * self.tokens_per_target)
         while True:
             try:
-                return self._accumulate(step, examples, tokens)
+                return self._accumulate(step, examples, tokens, scale)
             except torch.OutOfMemoryError:
                 # One rank cannot change its number of passes alone.
                 if self.ranks.count > 1 or self.pass_tokens * len(examples) <= read:
@@ -139,7 +173,10 @@ class Updater:
                     ) from None
                 self.pass_tokens = min(self.pass_tokens, read) // 2
 
-    def _accumulate(self, step: int, examples: np.ndarray, tokens: int) -> float:
+    def _accumulate(self, step: int, examples: np.ndarray, tokens: int, scale: float | None) -> float:
+        runtime = self.runtime
+        if runtime.precision == "fp16" and scale is None:  # it has overflowed
+            runtime = replace(runtime, precision="fp32")
         rank, ranks = self.ranks.rank, self.ranks.count
         torch.manual_seed(int(np.random.SeedSequence([self.config.seed, step, rank]).generate_state(1)[0]))
         self.model.zero_grad()
@@ -150,9 +187,9 @@ class Updater:
             # A rank with no example must still take part in the exchange, so it makes a pass of no weight.
             weight = 1 if len(part) else 0
             with accumulating(self._loss, more_to_come=index < passes):
-                with self.runtime.autocast():
+                with runtime.autocast():
                     loss, likelihood = self._loss(part if weight else examples[:1])
                 # The ranks' gradients are averaged, and the mean is to be over all of their tokens.
-                (loss * (weight * ranks / tokens)).backward()
+                (loss * (weight * ranks * (scale or 1) / tokens)).backward()
             total += likelihood.detach() * weight
         return float(total)

@@ -62,7 +62,7 @@ class TranslationTask(Task):
         )
         # Other models translate as they would for a user, so on a CPU in int8.
         self._inference = choose_runtime(
-            str(request.runtime.device), "auto", request.runtime.threads, training=False
+            request.runtime.inference_device, "auto", request.runtime.threads, training=False
         )
         self._teacher = request.teacher and Teacher(
             request.teacher,

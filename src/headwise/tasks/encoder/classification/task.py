@@ -161,7 +161,7 @@ class ClassificationTask(Task):
     def validator(
         self, model: StoredModel, config: TrainingConfig, folder: Path, runtime: Runtime
     ) -> LabelValidator:
-        return LabelValidator(self._inputs(model, folder, "valid"), model, runtime)
+        return LabelValidator(Inputs(open_rows(folder)["valid"], model, runtime.device), model, runtime)
 
     def tokens_per_target(self, record: Record) -> float:
         return record["tokens"]["source"] / record["tokens"]["target"]
