@@ -187,6 +187,7 @@ def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
     assert list(read_documents(["~draft.txt"])) == list(read_documents(["."])) == ["words"]
 
 
+@pytest.mark.usefixtures("needs_links")
 def test_a_linked_folder_is_read_once(tmp_path):
     for name in "notes", "elsewhere":
         (tmp_path / name).mkdir()

@@ -2,12 +2,15 @@ import bz2
 import gzip
 import io
 import lzma
+import ntpath
+import os
 import zipfile
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from headwise.data.streams import local_path
 from headwise.data.text import MAX_LINE_CHARACTERS, arriving_lines, read_lines
 from headwise.errors import HeadwiseError
 
@@ -107,6 +110,8 @@ def test_an_archive_of_several_files_is_refused(write):
 
 @pytest.mark.parametrize("name", ["a[1].txt", "a*.txt", "zip::a1.txt", "a?b#c%20.txt"])
 def test_local_names_are_literal(write, name):
+    if os.name == "nt" and set(name) & set("*?:"):
+        pytest.skip("Windows allows no such name")
     write("a1.txt", "wrong")
     assert list(read_lines(write(name, "right"))) == ["right"]
 
@@ -114,7 +119,7 @@ def test_local_names_are_literal(write, name):
 def test_missing_files_and_folders(tmp_path):
     with pytest.raises(HeadwiseError, match="absent: there is no such file"):
         list(read_lines(str(tmp_path / "absent")))
-    with pytest.raises(HeadwiseError, match="Is a directory"):
+    with pytest.raises(HeadwiseError, match="it is a folder"):
         list(read_lines(str(tmp_path)))
 
 
@@ -148,3 +153,12 @@ def test_lines_do_not_depend_on_how_the_bytes_arrive(lines, end, form, size):
 
 def test_a_file_of_carriage_returns_may_be_longer_than_any_line(write):
     assert list(read_lines(write("a.txt", "a line\r" * 200_000))) == ["a line"] * 200_000
+
+
+def test_only_a_real_home_is_expanded_by_windowss_rules(tmp_path, monkeypatch):
+    (tmp_path / "me").mkdir()
+    monkeypatch.setattr(os.path, "expanduser", ntpath.expanduser)
+    monkeypatch.setenv("USERPROFILE", str(tmp_path / "me"))
+    monkeypatch.setenv("USERNAME", "me")
+    assert local_path("~/a.txt") == tmp_path / "me" / "a.txt"
+    assert str(local_path("~draft.txt")) == "~draft.txt"

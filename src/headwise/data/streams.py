@@ -35,7 +35,10 @@ def read_whole(path: str, most_bytes: int) -> bytes:
 
 
 def local_path(path: str) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own raises for a name such as ~draft.txt)
+    """With "~" expanded, but not in a name such as ~draft.txt, which Windows would take for a user's."""
+    first, *rest = Path(path).parts or ["."]
+    home = os.path.expanduser(first)  # noqa: PTH111  (Path's own raises for an unknown user)
+    return Path(home, *rest) if home != first and (first == "~" or Path(home).is_dir()) else Path(path)
 
 
 def local_copy(path: str) -> Path:
@@ -94,6 +97,8 @@ def _download(address: Address) -> Path:
 def _cause(error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
         return "there is no such file. Check the name"
+    if isinstance(error, OSError) and error.filename and os.path.isdir(error.filename):  # noqa: PTH112
+        return "it is a folder, not a file"  # for which Windows says that permission is denied
     if status := getattr(error, "status", None):  # what else the server said may repeat the request
         advice = ". Check the URL's password or signature, which may have expired"
         return f"the server answered with status {status}{advice if status in (401, 403) else ''}"

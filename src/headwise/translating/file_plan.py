@@ -167,12 +167,17 @@ def _walk(root: Path, ours: set[str], plan: Plan) -> Iterator[Path]:
                 plan.skipped.append(LeftAlone(str(path), "hidden"))
             elif path.name == "node_modules":
                 plan.skipped.append(LeftAlone(str(path), "installed packages"))
-            elif is_dir and not path.is_symlink():
+            elif is_dir and not _is_link(path):
                 folders.append(path.name)
             elif is_file:
                 yield path
             else:
                 plan.skipped.append(LeftAlone(str(path), "a link to a folder, or no ordinary file"))
+
+
+def _is_link(path: Path) -> bool:
+    """Windows's junctions are links too, though `is_symlink` denies it."""
+    return Path(os.path.realpath(path)) != Path(os.path.realpath(path.parent), path.name)
 
 
 def _nothing_in(folder: str, skipped: list[LeftAlone]) -> str:

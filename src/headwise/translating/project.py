@@ -9,6 +9,7 @@ from typing import Any
 
 from headwise import schema
 from headwise.addresses import conceal
+from headwise.data.streams import local_path
 from headwise.documents.encodings import decode
 from headwise.errors import HeadwiseError
 from headwise.translating.file_kinds import is_local
@@ -123,9 +124,7 @@ class Project:
         return name and (self._path(name) if os.path.lexists(self._path(name)) else conceal(name))
 
     def _path(self, name: str) -> str:
-        return (
-            os.path.normpath(self.path.parent / Path(name).expanduser()) if is_local(name) else conceal(name)
-        )
+        return os.path.normpath(self.path.parent / local_path(name)) if is_local(name) else conceal(name)
 
 
 def _with_lists(values: dict[str, Any]) -> dict[str, Any]:
