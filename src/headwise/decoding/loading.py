@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from headwise.engine.hardware import Runtime
-from headwise.engine.int8.targets import Target
+from headwise.engine.int8.targets import Target, host_targets
 from headwise.engine.roles import parameter_roles
 from headwise.model.config import ModelConfig
 from headwise.model.transformer import FeedForward, Transformer
@@ -26,20 +26,27 @@ def load_model(config: ModelConfig, weights: Mapping[str, Tensor], runtime: Runt
     """`weights` may read each tensor on demand: in int8, only one at a time is held in fp32."""
     if runtime.precision != "int8":
         return Loaded(place_model(config, weights, runtime), runtime)
-    from headwise.engine.int8.matrix import checked_target  # LLVM is slow to import
-    from headwise.engine.int8.weights import load_quantized
-
     model = Transformer(config, {}).eval()
     reasons = (getattr(module, "refuses_int8", "") for module in model.modules())
-    if (reason := next(filter(None, reasons), "")) or (target := checked_target()) is None:
+    if (reason := next(filter(None, reasons), "")) or (target := _target()) is None:
         notice = f"This model runs in fp32, not int8: {reason}." if reason else NO_KERNELS
         model.load_state_dict(dict(weights), assign=True)
         return Loaded(model, replace(runtime, precision="fp32", notice=notice))
+    from headwise.engine.int8.weights import load_quantized
+
     target = target.for_weights(sum(each.numel() for each in model.parameters()))
     halves = (each for each in model.modules() if isinstance(each, FeedForward))
     after_relu = {each.contract for each in halves if each.expand.activation == "relu"}
     load_quantized(model, weights, target, after_relu)
     return Loaded(model, runtime, target)
+
+
+def _target() -> Target | None:
+    if not host_targets():
+        return None
+    from headwise.engine.int8.matrix import checked_target  # LLVM is slow to import
+
+    return checked_target()
 
 
 def place_model(config: ModelConfig, weights: Mapping[str, Tensor], runtime: Runtime) -> Transformer:
