@@ -21,12 +21,13 @@ from torch import Tensor
 from headwise import ModelConfig
 from headwise.decoding.beam import SearchConfig, Tokens
 from headwise.decoding.runner import Runner
-from headwise.engine.hardware import Runtime, choose_runtime
+from headwise.engine.hardware import HALF_TYPES, Runtime, choose_runtime
 from headwise.model.costs import training_flops
 from headwise.model.transformer import Transformer
 from headwise.tasks.translation.objective import pair_loss
 from headwise.tasks.translation.recipes import EXPORTABLE
 from headwise.training.config import TrainingConfig
+from headwise.training.devices import training_runtime
 from headwise.training.initialization import new_model
 from headwise.training.ranks import Ranks
 from headwise.training.updates import Updater
@@ -69,13 +70,13 @@ class RandomPairs:
 
 
 def matrix_rate(runtime: Runtime, size: int) -> float:
-    kind = torch.bfloat16 if runtime.precision == "bf16" else torch.float32
+    kind = HALF_TYPES.get(runtime.precision, torch.float32)
     a, b = torch.randn(2, size, size, dtype=kind, device=runtime.device)
     return 10 * 2 * size**3 / median_seconds(lambda: [a @ b for _ in range(10)][-1][0, 0].item(), 5)
 
 
 def training(device: str, rehearsal: bool) -> None:
-    runtime = choose_runtime(device, "auto", None, training=True)
+    runtime = training_runtime(device, "auto", None)
     limit = matrix_rate(runtime, 256 if rehearsal else 8192)
     print(f"{runtime}: a large matrix product runs at {limit / 1e12:.0f} TFLOP/s")
     for preset, tokens, mean_length in [("tiny", 256, 14)] if rehearsal else WORKLOADS:

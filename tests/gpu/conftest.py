@@ -5,6 +5,8 @@ import os
 import pytest
 import torch
 
+import headwise
+
 
 @pytest.fixture(autouse=True)
 def device():
@@ -20,3 +22,12 @@ def cuda(device):
     if device != "cuda":
         pytest.skip("cannot be rehearsed on a CPU")
     return device
+
+
+@pytest.fixture(scope="session")
+def translator_folder(tmp_path_factory, corpus, toy):
+    """As `trained`, without TensorBoard, which a bare machine lacks."""
+    folder = tmp_path_factory.mktemp("translator") / "model"
+    settings = toy | {"d_model": 64, "d_ff": 128, "heads": 4, "dropout": 0.0, "batch_tokens": 400}
+    headwise.train(corpus, folder, steps=300, settings=settings, device="cpu", quiet=True)
+    return folder

@@ -22,15 +22,15 @@ RELEASED = Path(__file__).parents[1] / "promises" / "formats" / "1" / "models"
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_graphs_translate_as_a_cpu_does_batch_after_batch(device, trained, corpus, precision):
+def test_graphs_translate_as_a_cpu_does_batch_after_batch(device, translator_folder, corpus, precision):
     sources = corpus[0].read_text(encoding="utf-8").splitlines()
-    on_cpu = headwise.load(trained, device="cpu", precision="fp32")
-    on_gpu = headwise.load(trained, device=device, precision=precision)
+    on_cpu = headwise.load(translator_folder, device="cpu", precision="fp32")
+    on_gpu = headwise.load(translator_folder, device=device, precision=precision)
     assert on_gpu.notices == ()  # or it has fallen back to plain steps
     batches = [(sources[:count], beam) for count, beam in [(1, 4), (60, 4), (7, 1), (1, 4), (60, 4)]]
 
     def texts(translator, batch):
-        return [result.text for result in translator.translate(batch[0], beam=batch[1])]
+        return [result.text for result in translator.translate(batch[0], beam=batch[1], raw=True)]
 
     wanted = list(chain(*map(partial(texts, on_cpu), batches)))
     with ThreadPoolExecutor(2) as pool:  # one thread captures while the other replays
@@ -89,10 +89,11 @@ def test_encoders_and_parsers_give_what_a_cpu_gives(device, precision):
     assert found[1] == wanted[1]
 
 
-def test_a_glossarys_terms_are_forced_as_on_a_cpu(device, trained, tmp_path):
+def test_a_glossarys_terms_are_forced_as_on_a_cpu(device, translator_folder, tmp_path):
+    pytest.importorskip("simplemma")  # too large to be packed for a bare machine
     (tmp_path / "terms.csv").write_text("en,de\ndog,Katze\n")
     found, wanted = (
-        headwise.load(trained, device=each, precision="fp32").translate(
+        headwise.load(translator_folder, device=each, precision="fp32").translate(
             "The dog sleeps.", glossary=tmp_path / "terms.csv"
         )
         for each in (device, "cpu")

@@ -12,11 +12,12 @@ from headwise.engine.hardware import choose_runtime
 from headwise.engine.span import Context
 from headwise.lab.conformance.specimen import Trial
 from headwise.model.transformer import Transformer
+from headwise.training.devices import training_runtime
 
 pytestmark = pytest.mark.gpu
 
 every_entry = pytest.mark.parametrize("entry", registry.entries(), ids=lambda entry: entry.name)
-TOLERANCES = {"fp32": 1e-3, "bf16": 0.08}
+TOLERANCES = {"fp32": 1e-3, "bf16": 0.08, "fp16": 0.01}
 
 
 def small_model(entry, **changes):
@@ -51,7 +52,7 @@ def median_error(found, wanted):
 
 def compare_passes(model, device, precision, length):
     wanted, found = (
-        outputs_and_gradients(model, choose_runtime(*place, None, training=True), length)
+        outputs_and_gradients(model, training_runtime(*place, None), length)
         for place in (("cpu", "fp32"), (device, precision))
     )
     assert median_error(found[0], wanted[0]) < TOLERANCES[precision]
@@ -69,7 +70,7 @@ def test_flex_attention_gives_the_cpus_outputs_and_gradients(device, name):
     compare_passes(small_model(registry.find(name), d_model=64), device, "bf16", 1100)
 
 
-@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @every_entry
 def test_decoding_gives_the_cpus_logits(device, entry, precision):
     model = small_model(entry)

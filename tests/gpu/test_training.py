@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import headwise
-from headwise.engine.hardware import choose_runtime
 from headwise.model.transformer import Transformer
 from headwise.tasks.translation.objective import pair_loss
+from headwise.training.devices import training_runtime
 
 pytestmark = pytest.mark.gpu
 
@@ -21,7 +21,7 @@ RELEASED = Path(__file__).parents[1] / "promises" / "formats" / "1"
 RUNS = json.loads((RELEASED / "runs.json").read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.05)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.05), ("fp16", 0.01)])
 @pytest.mark.parametrize(
     "parts", [{}, {"positions": "rotary", "kv_heads": 2}, {"positions": "t5-bias"}], ids=str
 )
@@ -32,7 +32,7 @@ def test_loss_and_gradients_match_the_cpus(device, precision, tolerance, parts):
     source, target = torch.randint(4, 4000, (2, 5, 12))
     source[0, 7:], target[1, 3:] = 1, 1
     for place in ("cpu", "fp32"), (device, precision):
-        runtime = choose_runtime(*place, None, training=True)
+        runtime = training_runtime(*place, None)
         with runtime.autocast():
             loss, _ = pair_loss(*(each.to(runtime.device) for each in (model, source, target)), 0.1)
         gradients = torch.autograd.grad(loss, list(model.parameters()))
@@ -42,20 +42,24 @@ def test_loss_and_gradients_match_the_cpus(device, precision, tolerance, parts):
     assert (found - wanted).norm() < tolerance * wanted.norm()
 
 
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
 @pytest.mark.parametrize("compiled", [False, True])
-def test_training_learns_and_its_model_runs_on_a_cpu(device, corpus, toy, tmp_path, compiled):
+def test_training_learns_and_its_model_runs_on_a_cpu(device, corpus, toy, tmp_path, compiled, precision):
     settings = toy | {"d_model": 64, "d_ff": 128, "dropout": 0.0, "batch_tokens": 400, "compile": compiled}
-    on_gpu = headwise.train(corpus, tmp_path, steps=300, settings=settings, device=device, quiet=True)
-    assert json.loads((tmp_path / "training.json").read_text())["result"]["skipped_steps"] == 0
+    options = {"steps": 300, "device": device, "precision": precision, "quiet": True}
+    on_gpu = headwise.train(corpus, tmp_path, settings=settings, **options)
+    result = json.loads((tmp_path / "training.json").read_bytes())["result"]
+    assert result["skipped_steps"] == 0 and "and then fp32" not in result["hardware"]
     sources, references = (file.read_text(encoding="utf-8").splitlines() for file in corpus)
     for translator in on_gpu, headwise.load(tmp_path, device="cpu"):
-        outputs = [result.text for result in translator.translate(sources)]
+        outputs = [result.text for result in translator.translate(sources, raw=True)]
         assert sum(map(str.__eq__, outputs, references)) > len(sources) / 2
 
 
-def test_a_stopped_run_ends_exactly_as_an_unbroken_one(device, corpus, toy, tmp_path, stop_at):
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_a_stopped_run_ends_exactly_as_an_unbroken_one(device, corpus, toy, tmp_path, stop_at, precision):
     def train(name):
-        headwise.train(corpus, tmp_path / name, steps=20, settings=toy, device=device, quiet=True)
+        headwise.train(corpus, tmp_path / name, steps=20, settings=toy, device=device, precision=precision)
 
     stop_at(10, lambda: train("stopped"))
     train("stopped")
