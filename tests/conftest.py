@@ -1,8 +1,10 @@
+import contextlib
 import io
 import os
 import signal
 import string
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -188,8 +190,10 @@ def cli(monkeypatch, capsysbinary):
 
     def run(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "argv", ["headwise", *map(str, arguments)])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        with pytest.raises(SystemExit) as stopped:
+        with tempfile.TemporaryFile() as redirected, pytest.raises(SystemExit) as stopped:
+            redirected.write(stdin)
+            redirected.seek(0)
+            monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(redirected))
             main()
         return stopped.value.code or 0, *(stream.decode() for stream in capsysbinary.readouterr())
 
@@ -213,6 +217,16 @@ def stop_at(monkeypatch):
             train()
 
     return run
+
+
+@pytest.fixture
+def needs_links(tmp_path_factory):
+    """Windows lets few users make symbolic links, and Wine only pretends to."""
+    link = tmp_path_factory.mktemp("link") / "link"
+    with contextlib.suppress(OSError):
+        link.symlink_to("target")
+    if not link.is_symlink():
+        pytest.skip("needs symbolic links")
 
 
 @pytest.fixture

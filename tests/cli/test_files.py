@@ -202,6 +202,7 @@ def test_a_mistake_gets_one_message_and_changes_nothing(run, batches, tmp_path, 
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs links and permissions")
+@pytest.mark.usefixtures("needs_links")
 def test_an_input_is_replaced_only_when_asked_even_through_links(run, batches, tmp_path):
     write(tmp_path, {"in/a.md": "a"})
     source = tmp_path / "in/a.md"

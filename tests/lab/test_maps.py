@@ -153,6 +153,7 @@ def test_a_notebook_shows_hostile_tokens_as_text(translator):
     assert len(drawn.xpath("//svg")) == 12 and hostile in drawn.xpath("//text/text()")
 
 
+@pytest.mark.usefixtures("needs_links")
 def test_the_manuals_example(trained, tmp_path, monkeypatch, capsys):
     page = (Path(__file__).parents[2] / "docs" / "explore.md").read_text(encoding="utf-8")
     (tmp_path / "model").symlink_to(trained)

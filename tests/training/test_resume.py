@@ -94,7 +94,7 @@ def test_kills_at_random_moments_change_nothing(corpus, toy, train, tmp_path):
                 time.sleep(0.001)
             time.sleep(moments.uniform(0, 0.01))
             process.kill()
-        assert process.returncode == -signal.SIGKILL
+        assert process.returncode == (1 if os.name == "nt" else -signal.SIGKILL)
     assert train(out, steps=60) == train(tmp_path / "unbroken", steps=60)
     assert not list(out.rglob("*.partial"))
 
@@ -112,7 +112,7 @@ def test_a_damaged_checkpoint_is_reported_and_passed_over(train, stopped, unbrok
     damage(stopped / "checkpoints" / "step-00000013" / name)
     assert train(stopped) == unbroken
     report = capsys.readouterr().err
-    assert f"step-00000013/{name}" in report
+    assert str(Path("step-00000013", name)) in report
     assert "Resuming from step 12" in report
 
 

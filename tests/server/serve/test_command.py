@@ -30,6 +30,7 @@ main()
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there SIGTERM kills at once")
 def test_it_runs_offline_logs_no_text_and_finishes_its_work_on_sigterm(trained, sentences, tmp_path, until):
     (tmp_path / "keys").write_text("# ours\r\n first-key \r\n\r\n", encoding="utf-8-sig")
     command = [sys.executable, "-c", OFFLINE, "serve", trained, "--port=0", "--api-keys", tmp_path / "keys"]
