@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -130,7 +129,7 @@ def test_output_is_never_overwritten_unasked_or_left_half_written(cli, trained, 
     assert text.read_text(encoding="utf-8") == headwise.load(trained).translate("The dog sleeps.").text + "\n"
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")  # noqa: PTH110
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a device that is always full")
 def test_a_full_standard_output_is_an_error():
     result = subprocess.run(
         ["sh", "-c", '"$@" > /dev/full', "sh", *HEADWISE, "--version"], capture_output=True

@@ -156,6 +156,7 @@ def openmp_library() -> str | None:
     return torch_openmp() if has_vectors else None
 
 
+@functools.cache
 def torch_openmp() -> str | None:
     """The file of PyTorch's OpenMP runtime, if it has GNU's entry points or Intel's."""
     import threadpoolctl

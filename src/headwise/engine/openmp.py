@@ -10,6 +10,8 @@ from typing import Any
 
 from llvmlite import binding
 
+from headwise.engine.hardware import torch_openmp
+
 # As a compiler would write `#pragma omp parallel num_threads(threads)`. Zero threads means the usual number.
 _OVER_INTELS = r"""
 @source = private constant [23 x i8] c";unknown;unknown;0;0;;\00"
@@ -38,18 +40,18 @@ fork:
 """
 
 
-def address(library: str, name: str) -> int:
-    """That of a function of the OpenMP runtime in this file."""
-    runtime = ctypes.CDLL(library)
+def address(name: str) -> int:
+    """That of a function of PyTorch's OpenMP runtime, which the caller knows to exist."""
+    runtime = ctypes.CDLL(torch_openmp())
     if name == "GOMP_parallel" and not hasattr(runtime, name):
-        return _over_intels(library).get_function_address("parallel")
+        return _over_intels().get_function_address("parallel")
     return ctypes.cast(getattr(runtime, name), ctypes.c_void_p).value or 0
 
 
 @cache  # which also keeps the code alive
-def _over_intels(library: str) -> Any:
+def _over_intels() -> Any:
     for name in "__kmpc_global_thread_num", "__kmpc_push_num_threads", "__kmpc_fork_call":
-        binding.add_symbol(name, address(library, name))
+        binding.add_symbol(name, address(name))
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)

@@ -17,12 +17,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from headwise.engine import openmp
-from headwise.engine.hardware import kernel_folder, openmp_library, vector_lanes
+from headwise.engine.hardware import kernel_folder, vector_lanes
 
 BYTE_POINTER, INT32, INT64 = ir.IntType(8).as_pointer(), ir.IntType(32), ir.IntType(64)
 
 for _name in "GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads":
-    binding.add_symbol(f"headwise_{_name}", openmp.address(str(openmp_library()), _name))
+    binding.add_symbol(f"headwise_{_name}", openmp.address(_name))
 
 MOST_RUNS, COUNTER_WORDS = 64, 16  # each run of tasks has a counter, with two cache lines to itself
 

@@ -14,8 +14,9 @@ import torch
 from llvmlite import binding
 from torch import Tensor
 
+from headwise.engine import openmp
 from headwise.engine.cpu.precision import has_bf16_tile
-from headwise.engine.hardware import kernel_folder, openmp_library, vector_lanes
+from headwise.engine.hardware import kernel_folder, vector_lanes
 from headwise.engine.int8.compiler import Call, Work
 from headwise.engine.int8.language import (
     BUILDER,
@@ -41,9 +42,9 @@ _TARGET = _TARGET._replace(features=("avx512bf16",)) if has_bf16_tile() else _TA
 _SOURCES = kernel_folder(Path(__file__).parent).name
 _ELEMENTS = {torch.float32: FLOAT, torch.int32: INT32, torch.int64: INT64, torch.int8: INT8}
 
-_openmp = ctypes.CDLL(openmp_library())
-_openmp.GOMP_parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
-binding.add_symbol("headwise_thread", ctypes.cast(_openmp.omp_get_thread_num, ctypes.c_void_p).value)
+_PARALLEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+_parallel = _PARALLEL(openmp.address("GOMP_parallel"))
+binding.add_symbol("headwise_thread", openmp.address("omp_get_thread_num"))
 
 
 class Job:
@@ -110,7 +111,7 @@ class Kernel:
         threads, block = torch.get_num_threads(), ctypes.create_string_buffer(layout.size)
         memory = new_words(threads * workspace) if workspace else None
         layout.pack_into(block, 0, threads, 0 if memory is None else memory.data_ptr(), workspace, *words)
-        _openmp.GOMP_parallel(entry, block, threads, 0)
+        _parallel(entry, block, threads, 0)
 
     def _compile(self, kinds: tuple[Any, ...], constants: tuple[Any, ...]) -> tuple[int, struct.Struct]:
         entry = Call.of(_training, body=self, kinds=kinds, constants=constants).address(_TARGET)

@@ -166,9 +166,9 @@ def _gomp_parallel() -> int:
 
     The pool is PyTorch's own, since idle threads spin and a second pool would fight it for the cores.
     """
-    if os.getpid() != _FIRST_PROCESS or (library := torch_openmp()) is None:
+    if os.getpid() != _FIRST_PROCESS or torch_openmp() is None:
         return 0
-    return openmp.address(library, "GOMP_parallel")
+    return openmp.address("GOMP_parallel")
 
 
 def _forget_pool() -> None:
