@@ -5,6 +5,7 @@ import pytest
 
 from headwise.data.corpus import open_corpus
 from headwise.data.staging.pairs import survey
+from headwise.documents import xml
 from headwise.errors import HeadwiseError
 
 
@@ -189,9 +190,19 @@ def test_an_xliff_unit_that_is_never_closed_costs_no_other(write):
     assert pairs(write("a.xlf", xliff(unit + unit[:-13] + unit))) == ([("a", "b")] * 2, {"malformed": 1})
 
 
+UNDECLARED = '<trans-unit tool:id="1"><source>a</source><target>b</target></trans-unit>'
+
+
+def test_so_many_undeclared_prefixes_that_an_old_parser_falls_silent_are_refused(write, monkeypatch):
+    monkeypatch.setattr(xml, "_MOST_ERRORS", 100)
+    with pytest.raises(HeadwiseError, match="prefix tool"):
+        pairs(write("a.xlf", xliff(UNDECLARED * 200)))
+
+
 def test_undeclared_prefixes_are_forgiven_and_hide_no_other_fault(write):
-    text = xliff('<trans-unit tool:id="1"><source>a</source><target>b</target></trans-unit>' * 200)
-    assert pairs(write("a.xlf", text)) == ([("a", "b")] * 200, {})
+    count = (xml._MOST_ERRORS or 201) - 1
+    text = xliff(UNDECLARED * count)
+    assert pairs(write("a.xlf", text)) == ([("a", "b")] * count, {})
     for damaged in text[:-30], text.replace("</body>", ""):
         with pytest.raises(HeadwiseError, match="not well-formed"):
             pairs(write("a.xlf", damaged))

@@ -134,7 +134,8 @@ def test_a_pytorch_file_is_read_only_if_it_holds_nothing_but_tensors(folder):
     tensors = take_tensors(folder)
     torch.save(tensors, folder / "pytorch_model.bin")
     weights = open_model(folder).weights
-    assert all(torch.equal(weights[name], tensor) for name, tensor in expected.items())
+    assert [name for name in expected if not torch.equal(weights[name], expected[name])] == []
+    weights = None  # they are mapped, and Windows would not let the file be written
     torch.save(tensors | {"place": folder}, folder / "pytorch_model.bin")
     with pytest.raises(HeadwiseError, match="holds more than tensors"):
         open_model(folder)

@@ -26,6 +26,8 @@ ILLEGAL = regex.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # `recover` only gets the parser past faults of namespaces. Nothing is used once its log has any other error.
 _SAFELY: dict[str, Any] = {"resolve_entities": False, "no_network": True, "load_dtd": False, "recover": True}
 _CHUNK_BYTES = 1 << 15
+# Older versions of libxml2, such as the one in lxml for Windows, report nothing after this many errors.
+_MOST_ERRORS = 100 if etree.LIBXML_VERSION < (2, 14) else None
 _MALFORMED = "headwise-malformed"
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 _PROLOG = regex.compile(r"""(?:[^<"']+|<!--.*?-->|<\?.*?\?>|<!|"[^"]*"|'[^']*')*+""", regex.DOTALL)
@@ -155,6 +157,8 @@ def _as_utf8(stream: BinaryIO, fault: HeadwiseError) -> Iterator[mmap.mmap]:
         start = stream.read(_CHUNK_BYTES)
         declared = _DECLARED_ENCODING.match(start)
         encoding = _WIDE.get(start[:2]) or (declared[1].decode() if declared else "utf-8")
+        if declared:  # older versions of libxml2 obey it, whatever they are told
+            start = start[: declared.start(1)] + b"utf-8" + start[declared.end(1) :]
         try:
             for text in codecs.iterdecode(
                 chain([start], iter(partial(stream.read, _CHUNK_BYTES), b"")), encoding
@@ -202,12 +206,14 @@ def _extents(content: mmap.mmap, units: tuple[str, ...]) -> Iterator[tuple[bytes
 
 def _errors(log: Iterable[Any]) -> list[Any]:
     """All but those of namespaces: translators' tools write prefixes that they never declare."""
-    return [
+    errors = [error for error in log if error.level >= etree.ErrorLevels.ERROR]
+    grave = [
         error
-        for error in log
-        if error.level == etree.ErrorLevels.FATAL
-        or (error.level == etree.ErrorLevels.ERROR and error.domain != etree.ErrorDomains.NAMESPACE)
+        for error in errors
+        if error.level == etree.ErrorLevels.FATAL or error.domain != etree.ErrorDomains.NAMESPACE
     ]
+    may_hide_more = _MOST_ERRORS is not None and len(errors) >= _MOST_ERRORS
+    return grave or (errors if may_hide_more else [])
 
 
 def _refuse_errors(log: Iterable[Any], name: str, is_empty: bool) -> None:
