@@ -75,6 +75,15 @@ def test_nan_reaches_the_loss(kernels, bad):
     assert in_bf16(engine.cross_entropy, hidden, torch.randn(20, 8), torch.arange(4), 0.0)[0].isnan()
 
 
+@needs_tile
+@pytest.mark.parametrize("vocabulary", [33, 34])
+def test_padding_never_counts_as_a_token_however_low_the_logits(vocabulary):
+    hidden, table = torch.ones(3, 8, requires_grad=True), torch.full((vocabulary, 8), -32.0)
+    loss, _ = in_bf16(engine.cross_entropy, hidden, table, torch.arange(3), 0.1)
+    assert_close(loss, 3 * torch.tensor(vocabulary).log())
+    assert torch.autograd.grad(loss, hidden)[0].abs().max() < 0.5
+
+
 def test_shapes_that_padding_would_hide_are_refused(kernels):
     with pytest.raises((ValueError, RuntimeError), match="ultipl"):
         in_bf16(engine.linear, torch.ones(3, 12), torch.ones(8, 16))

@@ -10,11 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from headwise import engine
+from headwise import ModelConfig, engine
 from headwise.attention import Span, Tape
 from headwise.engine import plain
 from headwise.engine.cpu.precision import has_bf16_tile
 from headwise.engine.hardware import openmp_library
+from headwise.model.transformer import Transformer
+from headwise.tasks.translation.objective import pair_loss
 
 pytestmark = pytest.mark.skipif(openmp_library() is None, reason="the CPU kernels do not run here")
 quick = settings(max_examples=60, deadline=None, derandomize=True)
@@ -137,6 +139,14 @@ def test_cross_entropy_equals_pytorchs(smoothing):
         )
 
 
+def test_repeated_positions_get_the_vectors_and_gradients_of_their_own():
+    torch.manual_seed(0)
+    pos, table = torch.randint(-1, 20, (7, 60)), torch.randn(21, 8, requires_grad=True)
+    got, wanted = engine.by_position(pos, lambda pos: table[pos]), table[pos]
+    assert torch.equal(got, wanted)
+    assert_close(*(torch.autograd.grad(each.square().sum(), table) for each in (got, wanted)))
+
+
 def test_nan_is_not_hidden_by_the_loss():
     hidden = torch.randn(4, 8, requires_grad=True)
     table = torch.randn(20, 8).index_fill(0, torch.tensor([7]), torch.nan)
@@ -155,6 +165,24 @@ def test_dropout_is_unbiased_independent_and_seeded():
     added = engine.dropout(x, 0.3, residual)
     assert_close(added, first + residual)
     assert_close(torch.autograd.grad(added.sum(), [x, residual]), (first, torch.ones_like(x)))
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_models_gradients_do_not_depend_on_the_thread_count(bf16):
+    if bf16 and not has_bf16_tile():
+        pytest.skip("needs AVX-512's bf16 instructions")
+    torch.manual_seed(0)
+    config = ModelConfig.preset("tiny", vocab_size=501, attention_bias=False, feed_forward_bias=False)
+    model, pairs = Transformer(config), torch.randint(4, 501, (2, 30, 19))
+    results, usual = [], torch.get_num_threads()
+    for threads in 1, 3:
+        torch.set_num_threads(threads)
+        torch.manual_seed(1)
+        with torch.autocast("cpu", enabled=bf16):
+            loss, _ = pair_loss(model, *pairs, 0.1)
+        results.append(torch.autograd.grad(loss, list(model.parameters())))
+    torch.set_num_threads(usual)
+    assert_close(*results, atol=0, rtol=0)
 
 
 def test_the_other_vector_width_gives_the_same_products(tmp_path):

@@ -18,6 +18,7 @@ from headwise.engine.roles import Role, initialize
 from headwise.engine.span import KeyStore, Span
 
 HALF = torch.bfloat16, torch.float16
+MANY_POSITIONS = 256  # from which it pays to look for repeats among them
 
 Operation = TypeVar("Operation", bound=Callable[..., Tensor])
 
@@ -98,6 +99,10 @@ def embed(tokens: Tensor, table: Tensor, scale: float = 1.0) -> Tensor:
 @recordable
 def by_position(pos: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     """function(pos), [B, T, width], where each vector depends on its position alone, so can be tabulated."""
+    is_traced = torch.compiler.is_compiling() or twins.under_torch_func(pos)
+    if pos.is_cpu and not is_traced and pos.numel() > MANY_POSITIONS:
+        distinct, places = pos.unique(return_inverse=True)  # a batch of sentences has few
+        return F.embedding(places, function(distinct[None])[0])
     return function(pos)
 
 

@@ -16,15 +16,14 @@ from headwise.engine.cpu.bf16_tile import ROWS, STRIPS, Ahead, tile
 from headwise.engine.cpu.kernels import Job, Kernel, new_words
 from headwise.engine.cpu.vectors import LINE, LOG2_E, blocks, exp2
 from headwise.engine.int8.language import (
+    INT32,
     Pointer,
     Value,
     Variable,
     choose,
     constant,
-    fma,
     loop,
     maximum,
-    minimum,
     when,
 )
 
@@ -98,22 +97,26 @@ def _to_gradients(
         )
         for token, row in _each_token(logits, vocabulary):
             largest.value, logit_sum.value = maximum(row, largest.value), logit_sum.value + row
-            gold_logit.value = choose(golden.equals(token.to(golden.element)), row, gold_logit.value)
-        for _, row in _each_token(logits, vocabulary):
-            total.value += exp2((row - largest.value) * LOG2_E)
+            gold_logit.value = choose(golden.equals(token.to(INT32)), row, gold_logit.value)
+        for token in loop(0, vocabulary, 2):
+            even, odd = (
+                exp2((row - largest.value) * LOG2_E) for row in unpaired(logits.load(token * WORDS, SIDE))
+            )
+            odd = choose(token + 1 < vocabulary, odd, 0.0)
+            total.value += even + odd
+            store_rows([even, odd], token, None, logits)
         for index, summary in enumerate((largest, total, gold_logit, logit_sum)):
             summaries[(4 * band + index) * SIDE] = summary.value
         inverse = 1 / total.value
+        # Padding gets a gradient too, but the products leave it out or meet it with zeros.
         for piece in loop(0, pieces):
             block, copy = logits + piece * BLOCK, in_rows + (piece * height + band) * BLOCK
             for top in loop(0, SIDE, 2):
                 pair = []
-                for offset, row in enumerate(unpaired(block.load(top * WORDS, SIDE))):
+                for offset, power in enumerate(unpaired(block.load(top * WORDS, SIDE))):
                     copy.prefetch(2 * height * BLOCK + (top + offset) * WORDS, level=2)
-                    is_gold = golden.equals((piece * SIDE + top + offset).to(golden.element))
-                    target = choose(is_gold, (0 - gold_target).broadcast(SIDE), 0 - other_target)
-                    # Padding has logits of 0, which may be above the largest.
-                    pair.append(fma(exp2(minimum(row - largest.value, 0.0) * LOG2_E), inverse, target))
+                    is_gold = golden.equals((piece * SIDE + top + offset).to(INT32))
+                    pair.append(power * inverse - choose(is_gold, gold_target.broadcast(SIDE), other_target))
                 store_rows(pair, top, copy, block)
 
 

@@ -22,9 +22,11 @@ def multiply(
 ) -> None:
     """Write left @ right to the contiguous `out`, or add it. The operands' padding is left out."""
     (bands, depth, _), across = left.shape, blocks(right.shape[0], TASK_WIDTH)
-    height = min(TASK_HEIGHT, blocks(bands * across, torch.get_num_threads()))
+    down, threads = blocks(bands, TASK_HEIGHT), torch.get_num_threads()
+    if across * down < 4 * threads:  # with few tasks, give every thread the same number
+        down = blocks(blocks(across * down, threads) * threads, across)
     operands = left, left.stride(0), right, right.stride(0)
-    _multiply(*operands, depth, out, *out.shape, height, int(accumulate), in_rows=in_rows)
+    _multiply(*operands, depth, out, *out.shape, blocks(bands, down), int(accumulate), in_rows=in_rows)
 
 
 @Kernel

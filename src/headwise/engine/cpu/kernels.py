@@ -8,7 +8,7 @@ import ctypes
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from llvmlite import binding
@@ -40,7 +40,8 @@ MOST_RUNS, COUNTER_WORDS = 32, 16  # each run of tasks has a counter, with two c
 _TARGET = AVX512 if LANES == 16 else AVX2
 _TARGET = _TARGET._replace(features=("avx512bf16",)) if has_bf16_tile() else _TARGET
 _SOURCES = kernel_folder(Path(__file__).parent).name
-_ELEMENTS = {torch.float32: FLOAT, torch.int32: INT32, torch.int64: INT64, torch.int8: INT8}
+_ELEMENTS = {torch.float32: FLOAT, torch.int32: INT32, torch.int64: INT64}
+_CPU = torch.device("cpu")
 
 _PARALLEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
 _parallel = _PARALLEL(openmp.address("GOMP_parallel"))
@@ -80,6 +81,12 @@ class Job:
         return count * run // self._runs + taken
 
 
+class _Compiled(NamedTuple):
+    entry: int  # the address of the code
+    layout: struct.Struct  # of the block that holds its arguments
+    new_block: Callable[[], Any]
+
+
 class Kernel:
     """Decorates `body(job, *arguments, **constants)`, which is compiled on first use and kept on disk.
 
@@ -89,7 +96,7 @@ class Kernel:
 
     def __init__(self, body: Callable[..., None]) -> None:
         self.body = body
-        self._compiled: dict[Any, tuple[int, struct.Struct]] = {}
+        self._compiled: dict[Any, _Compiled] = {}
 
     def __repr__(self) -> str:
         """The compiler keeps code under this name, which any edit to the kernels changes."""
@@ -107,18 +114,18 @@ class Kernel:
                 kinds.append(type(argument))
                 words.append(argument or 0)
         variant = tuple(kinds), tuple(constants.items())
-        entry, layout = self._compiled.get(variant) or self._compile(*variant)
-        threads, block = torch.get_num_threads(), ctypes.create_string_buffer(layout.size)
+        entry, layout, new_block = self._compiled.get(variant) or self._compile(*variant)
+        threads, block = torch.get_num_threads(), new_block()
         memory = new_words(threads * workspace) if workspace else None
         layout.pack_into(block, 0, threads, 0 if memory is None else memory.data_ptr(), workspace, *words)
         _parallel(entry, block, threads, 0)
 
-    def _compile(self, kinds: tuple[Any, ...], constants: tuple[Any, ...]) -> tuple[int, struct.Struct]:
+    def _compile(self, kinds: tuple[Any, ...], constants: tuple[Any, ...]) -> _Compiled:
         entry = Call.of(_training, body=self, kinds=kinds, constants=constants).address(_TARGET)
         fields = "".join("f4x" if kind is float else "q" for kind in kinds)
         layout = struct.Struct(f"{8 * MOST_RUNS * COUNTER_WORDS}xqqq{fields}")
-        self._compiled[kinds, constants] = entry, layout
-        return entry, layout
+        self._compiled[kinds, constants] = compiled = _Compiled(entry, layout, ctypes.c_char * layout.size)
+        return compiled
 
 
 def _training(_: Work, *, body: Kernel, kinds: tuple[Any, ...], constants: tuple[Any, ...]) -> None:
@@ -141,4 +148,4 @@ def pointer_at(address: Value, element: Any) -> Pointer:
 
 def new_words(*shape: int) -> Tensor:
     """Uninitialised 32-bit words in main memory, whatever PyTorch's default type and device are."""
-    return torch.empty(shape, dtype=torch.int32, device="cpu")
+    return torch.empty(shape, dtype=torch.int32, device=_CPU)
