@@ -99,11 +99,11 @@ def embed(tokens: Tensor, table: Tensor, scale: float = 1.0) -> Tensor:
 @recordable
 def by_position(pos: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     """function(pos), [B, T, width], where each vector depends on its position alone, so can be tabulated."""
-    is_traced = torch.compiler.is_compiling() or twins.under_torch_func(pos)
-    if pos.is_cpu and not is_traced and pos.numel() > MANY_POSITIONS:
-        distinct, places = pos.unique(return_inverse=True)  # a batch of sentences has few
-        return F.embedding(places, function(distinct[None])[0])
-    return function(pos)
+    repays = pos.is_cpu and not torch.compiler.is_compiling() and pos.numel() > MANY_POSITIONS
+    if not repays or twins.under_torch_func(pos):
+        return function(pos)
+    distinct, places = pos.unique(return_inverse=True)  # a batch of sentences has few
+    return F.embedding(places, function(distinct[None])[0])
 
 
 def dropout(x: Tensor, rate: float, residual: Tensor | None = None) -> Tensor:
