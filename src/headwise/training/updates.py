@@ -80,6 +80,7 @@ class Updater:
             for block in blocks:  # blocks of a kind share one compilation
                 block.compile(dynamic=True)
         self._loss = ranks.spread(_Loss(model, objective), blocks, config.sharded)
+        self._parameters = list(model.parameters())  # walking the modules is slow beside a small update
         self.optimizers = Optimizers(model, config, runtime.precision)
         self._sign_steps = [
             (parameter, role.sign_step)
@@ -148,7 +149,7 @@ class Updater:
     ) -> tuple[float, bool]:
         """The loss for each token, and whether the gradient is finite. Both are the same on every rank."""
         loss = self._accumulate_within_memory(step, examples, tokens, scale)
-        grads = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+        grads = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         if scale is not None:
             for grad in grads:
                 grad.div_(scale)
@@ -178,8 +179,11 @@ class Updater:
         if runtime.precision == "fp16" and scale is None:  # it has overflowed
             runtime = replace(runtime, precision="fp32")
         rank, ranks = self.ranks.rank, self.ranks.count
-        torch.manual_seed(int(np.random.SeedSequence([self.config.seed, step, rank]).generate_state(1)[0]))
-        self.model.zero_grad()
+        # torch.manual_seed records a traceback for each kind of device that is not in use, which is slow.
+        seed = torch.default_generator.manual_seed if runtime.device.type == "cpu" else torch.manual_seed
+        seed(int(np.random.SeedSequence([self.config.seed, step, rank]).generate_state(1)[0]))
+        for parameter in self._parameters:
+            parameter.grad = None
         read = tokens * self.tokens_per_target
         passes = min(math.ceil(read / ranks / self.pass_tokens), math.ceil(len(examples) / ranks))
         total = torch.zeros((), device=self.runtime.device)
