@@ -4,7 +4,6 @@ That gives rare directions as large a step as common ones. Updates are scaled to
 (Liu et al. 2025, arXiv 2502.16982), so that one rate serves both.
 """
 
-import importlib
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from headwise import engine
+from headwise.engine import twins
 from headwise.engine.cpu.precision import uses_bf16_tile
 from headwise.training.ranks import sharded_like, whole
 
@@ -64,8 +64,9 @@ class Muon(torch.optim.Optimizer):
         super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0})
         self.momentum, self.dtype, self._twin = momentum, dtype, None
         if uses_bf16_tile(dtype) and any(m.is_cpu for group in self.param_groups for m in group["params"]):
-            # Importing compiles it, which is best done before a budget's clock starts.
-            self._twin = importlib.import_module("headwise.engine.cpu.bf16_muon")
+            self._twin = twins.load("bf16_muon")
+            # Its first use compiles it, which is best done before a budget's clock starts.
+            self._twin.update([torch.zeros(3, 1, 1, dtype=torch.float32).unbind()], POLYNOMIALS, 0, 1, 0)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
