@@ -95,7 +95,7 @@ def _read_tensors(bundle: Bundle, content: bytes) -> tuple[ModelConfig, Publishe
         array = arrays.pop(name)
         if array.dtype.kind != "f" or not np.isfinite(array).all():
             raise HeadwiseError(f"{shown} is damaged: {name} holds values that are not finite numbers.")
-        ours = np.array(layout.our_way_round(name, array), np.float32, order="C")
+        ours = np.require(layout.our_way_round(name, array), np.float32, ["C", "WRITEABLE"])
         # Before 2019 an untied output matrix was stored as the others are, under another name.
         tensors[f"{name}t" if name == "decoder_ff_logit_out_W" else name] = torch.from_numpy(ours)
     return config, PublishedTensors({name: tuple(each.shape) for name, each in tensors.items()}, tensors)
