@@ -5,6 +5,7 @@ that arrive while others like them are in hand wait, and then share both. Nothin
 """
 
 import asyncio
+import math
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from headwise.server.api.translating import TextReader, Translated, Wishes, read
 
 MOST_TEXTS, MOST_CHARACTERS = 8, 500  # in a request that counts as short
 LARGEST_GROUP = 64  # requests
-GROUPS_AT_ONCE = 2  # of one kind, so that one can be checked while the model has the other
+GROUPS_AT_ONCE = 4  # of one kind, so that some are checked while the model has others
 
 
 class Kind(NamedTuple):
@@ -42,10 +43,13 @@ class _Member(NamedTuple):
 class _Line:
     waiting: deque[_Member] = field(default_factory=deque)
     workers: set[asyncio.Task[None] | None] = field(default_factory=set)
+    in_groups: int = 0  # requests
 
     def next_group(self) -> list[_Member]:
+        """At most an equal share of all that are in hand, or one group would soon have nearly all."""
+        size = min(math.ceil((len(self.waiting) + self.in_groups) / GROUPS_AT_ONCE), LARGEST_GROUP)
         group = list[_Member]()
-        while self.waiting and len(group) < LARGEST_GROUP:
+        while self.waiting and len(group) < size:
             member = self.waiting.popleft()
             if not member.gone.is_set():
                 group.append(member)
@@ -75,7 +79,9 @@ class Gatherer:
 
     async def _work(self, kind: Kind, line: _Line) -> None:
         while group := line.next_group():
+            line.in_groups += len(group)
             await self._answer(group, kind)
+            line.in_groups -= len(group)
         line.workers.remove(asyncio.current_task())
         if not line.workers:
             del self.lines[kind]
