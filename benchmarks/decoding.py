@@ -2,7 +2,7 @@
 
     python benchmarks/decoding.py                everything below; about 20 minutes, or an hour on AVX2
     python benchmarks/decoding.py t5 small       speed, BLEU and peak memory, at beam 4 and greedy
-    python benchmarks/decoding.py start flat     a second start, and memory from 10,000 to 100,000 lines
+    python benchmarks/decoding.py flat           memory from 10,000 to 100,000 lines
 
 `t5` is google-t5/t5-small on every tenth line of newstest2014, and `small` a model of that preset on Multi30k
 test2016. CTranslate2's set-up is chosen first, on validation sentences. Both clocks run from text to text,
@@ -21,7 +21,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from turns import peak_mb, seconds, streaming_run, take_turns
+from turns import peak_mb, streaming_run, take_turns
 
 T5 = "google-t5/t5-small"
 HEADWISE = [sys.executable, "-m", "headwise"]
@@ -205,19 +205,6 @@ class Work:
         return len(outputs) * self.source_weights + self.tokens(outputs) * self.step_weights
 
 
-def start(args):
-    run = partial(subprocess.run, input=b"The house is small.\n", check=True, capture_output=True)
-    commands = {"import torch": [sys.executable, "-c", "import torch"]}
-    for model in T5, args.small or trained("small", 600, args):
-        commands[model] = [*HEADWISE, "translate", model, "--target-lang=de", "--device=cpu"]
-    rounds = [
-        [seconds(partial(run, command)) for command in commands.values()] for _ in range(args.rounds + 1)
-    ]
-    print("\nA whole process that translates one sentence (target: 2 s more than importing torch)")
-    for label, *times in zip(commands, *rounds[1:], strict=True):
-        print(f"  {label}: {sorted(times)[len(times) // 2]:.2f} s")
-
-
 def flat(args):
     model, texts = trained("tiny", 300, args), lines(args.data / "multi30k" / "train.en.gz")
     print("\nPeak memory of `headwise translate` with a tiny model")
@@ -234,7 +221,7 @@ def flat(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (t5, small, start, flat)}
+    parts = {part.__name__: part for part in (t5, small, flat)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
