@@ -22,7 +22,6 @@ from unittest.mock import patch
 import numpy as np
 import sacrebleu
 from decoding import T5, lines
-from marian import firefox_files, marian
 from turns import seconds, take_turns
 
 ALONE = 5  # one sentence in this many is also translated by itself
@@ -69,14 +68,13 @@ def counted_lists(args, commonest):
     return model, always.tolist(), [target[start:end][:BEST].tolist() for start, end in edges]
 
 
-def ours(args, model, beam, shortlist, threads=None):
+def ours(args, model, beam, shortlist):
     import headwise
     from headwise.engine.int8 import matrix, targets
 
     if args.isa == "avx512":  # no setting of PyTorch's turns off only VNNI
         matrix.checked_target = lambda: targets.AVX512
-    threads = threads or args.threads
-    translator = headwise.load(model, device="cpu", threads=threads, settings={"shortlist": shortlist})
+    translator = headwise.load(model, device="cpu", threads=args.threads, settings={"shortlist": shortlist})
     translate = partial(translator.translate, beam=beam, raw=True, target_lang="de")
     return lambda batch: [each.text for each in translate(batch)]
 
@@ -95,7 +93,8 @@ def in_marian(folder, weights, threads, batch_size):
 def in_fxtranslate(folder, threads, is_listed):
     import fxtranslate
 
-    model, shortlist, vocabulary = (file.read_bytes() for file in firefox_files(folder))
+    files = (next(folder.glob(pattern)) for pattern in ("model.*.bin", "lex.*.bin", "vocab.*.spm"))
+    model, shortlist, vocabulary = (file.read_bytes() for file in files)
     translator = fxtranslate.Translator(model, vocabulary, vocabulary, shortlist if is_listed else None)
     workers = ThreadPoolExecutor(threads)
     return lambda batch: list((workers.map if threads > 1 else map)(translator.translate, batch))
@@ -162,6 +161,8 @@ def race(args, entrants, valid, sources, references):
 
 
 def firefox(args):
+    from marian import firefox_files, marian
+
     from headwise.export import to_firefox
     from headwise.export.exporting import export
     from headwise.pretrained.lexicon import LexicalShortlist

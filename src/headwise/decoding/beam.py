@@ -57,9 +57,13 @@ class SearchConfig:
     def max_length(self, source_length: int) -> int:
         return max(2, int(self.max_length_ratio * source_length) + self.max_length_extra)
 
+    def penalty(self, length: Any) -> Any:
+        """For a number, or an array of them."""
+        return ((5 + length) / 6) ** self.length_penalty
+
     def penalties(self, longest: int) -> np.ndarray:
         """For each length from 0."""
-        return (((5 + np.arange(longest + 1)) / 6) ** self.length_penalty).astype(np.float32)
+        return self.penalty(np.arange(longest + 1)).astype(np.float32)
 
 
 def unused_settings(model: ModelConfig) -> tuple[str, ...]:

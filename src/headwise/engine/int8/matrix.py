@@ -22,7 +22,7 @@ from torch import Tensor
 
 from headwise.engine.int8 import rows
 from headwise.engine.int8.compiler import Call
-from headwise.engine.int8.product import BLOCK, Packed, Quantized, product
+from headwise.engine.int8.product import BLOCK, CACHE_LINE, Packed, Quantized, product
 from headwise.engine.int8.program import Program
 from headwise.engine.int8.targets import Coding, Target, host_targets
 
@@ -180,6 +180,12 @@ def aligned(shape: tuple[int, int], dtype: type) -> np.ndarray:
     """
     size = shape[0] * shape[1] * np.dtype(dtype).itemsize
     return torch.empty(size, dtype=torch.uint8).numpy().view(dtype).reshape(shape)
+
+
+def in_huge_pages(size: int) -> np.ndarray:
+    """Bytes that start on a cache line. From 4 MB NumPy asks for huge pages, which spare the TLB."""
+    space = np.empty(size + CACHE_LINE, np.int8)
+    return space[-space.ctypes.data % CACHE_LINE :][:size]
 
 
 @cache

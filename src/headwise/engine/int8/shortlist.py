@@ -38,7 +38,7 @@ from headwise.engine.int8.language import (
     true_lanes,
     when,
 )
-from headwise.engine.int8.matrix import Matrix, aligned, new_quantized
+from headwise.engine.int8.matrix import Matrix, aligned, in_huge_pages, new_quantized
 from headwise.engine.int8.product import CACHE_LINE, Packed, Quantized, product, tile, tile_count
 from headwise.engine.int8.program import MAX_SHARES
 from headwise.engine.int8.scores import Ranking, clear, insert
@@ -48,7 +48,7 @@ STEPS_IN_NAT = 32  # estimates are kept as 16-bit multiples of this fraction
 LOWEST, LISTED = -32000, 32001  # an estimate is within ±32,000
 SPAN = 64  # the estimates that are compared at once
 SAMPLED = 8  # one vector in this many stands for the tokens that are not scored
-AHEAD = 8  # how many tokens early their weights are asked for
+AHEAD = 16  # how many tokens early their weights are asked for
 
 
 class Table(NamedTuple):
@@ -102,7 +102,8 @@ class Estimator:
 
 def codes_by_token(table: Matrix) -> np.ndarray:
     """A panel spreads a token's weights over many cache lines, so scoring single tokens needs this copy."""
-    codes = aligned((table.padded, table.inputs + -table.inputs % CACHE_LINE), np.int8)
+    width = table.inputs + -table.inputs % CACHE_LINE
+    codes = in_huge_pages(table.padded * width).reshape(-1, width)
     fours = table.packed.panels.view(np.int32).reshape(-1, table.inputs // 4, table.target.panel)
     by_panel = codes.view(np.int32).reshape(len(fours), table.target.panel, -1)
     by_panel[:, :, : table.inputs // 4] = fours.transpose(0, 2, 1)

@@ -5,8 +5,7 @@ from collections.abc import Container, Mapping
 import numpy as np
 from torch import Tensor, nn
 
-from headwise.engine.int8.matrix import Matrix
-from headwise.engine.int8.product import CACHE_LINE
+from headwise.engine.int8.matrix import Matrix, in_huge_pages
 from headwise.engine.int8.sparse import PANEL, SparseMatrix
 from headwise.engine.int8.targets import Target
 from headwise.engine.roles import parameter_roles
@@ -30,8 +29,7 @@ def load_quantized(
             sizes.append(-(-outputs // panel) * panel * inputs)
     # One array holds them all, so that NumPy uses huge pages. Every step reads every weight, and with small
     # pages it would keep missing the TLB.
-    space = np.empty(sum(sizes) + CACHE_LINE, np.int8)
-    places = np.split(space[-space.ctypes.data % CACHE_LINE :], np.cumsum(sizes, dtype=int))
+    places = np.split(in_huge_pages(sum(sizes)), np.cumsum(sizes, dtype=int))
     for (name, owner, own_name, kind), place in zip(chosen, places, strict=False):
         delattr(owner, own_name)
         setattr(owner, own_name, kind(weights[name], target, place))

@@ -54,6 +54,7 @@ class EncoderDecoder(Backend):
         elif self.search.shortlist and self.runner.backend.name != "int8":
             self.notices += (SHORTLIST_UNUSED,)
         self.default_beam, self.doubt_limit = self.search.beam, stored.doubt_limit
+        self._last_generator: tuple[object, SequenceGenerator] | None = None
 
     def translate(self, texts: Sequence[str], options: Options) -> list[list[Candidate]]:
         generator = self.generator(options)
@@ -83,6 +84,13 @@ class EncoderDecoder(Backend):
         return self.generator(options).room
 
     def generator(self, options: Options) -> SequenceGenerator:
+        """The last one is kept, since making it shows in a small model's time for a lone sentence."""
+        key, last = (options, self.search, self.runner), self._last_generator
+        if last is None or last[0] != key:
+            self._last_generator = last = key, self._new_generator(options)
+        return last[1]
+
+    def _new_generator(self, options: Options) -> SequenceGenerator:
         stored = self.stored
         direction = stored.languages.choose(options.source_lang, options.target_lang, stored.name)
         if self.search.jacobi and options.beam > 1 and not options.is_retry:

@@ -61,7 +61,7 @@ class SequenceGenerator:
         if self.runner.config.is_parallel:
             return hypothesis.score
         length = max(len(hypothesis.tokens) + hypothesis.ended, 1)
-        return hypothesis.score * float(self.config.penalties(length)[-1]) / length
+        return hypothesis.score * self.config.penalty(length) / length
 
     def _text(self, row: list[int]) -> str:
         unknown = self.vocabulary.unk_id if self.marks_gaps else None

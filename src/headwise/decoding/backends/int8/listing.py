@@ -60,7 +60,7 @@ class Listing:
 
     def start(self, sources: Sources) -> None:
         """Ids outside the vocabulary are left out, since kernels check no bounds."""
+        size = self._space.vocab_size
         for index, source in enumerate(sources):
-            ids = np.fromiter(self._shortlist.listed(source), np.int64)
-            ids = ids[(ids >= 0) & (ids < self._space.vocab_size)]
+            ids = [token for token in self._shortlist.listed(source) if 0 <= token < size]
             self._lists.ids[index, : len(ids)], self._lists.counts[index] = ids, len(ids)
