@@ -24,7 +24,7 @@ import sacrebleu
 from decoding import T5, lines
 from turns import seconds, take_turns
 
-ALONE = 5  # one sentence in this many is also translated by itself
+ALONE = 10  # one sentence in this many is also translated by itself
 BEST = 50  # targets for each source piece, as in Mozilla's shortlists
 LOWERED = {
     "avx2": {"ATEN_CPU_CAPABILITY": "avx2", "CT2_FORCE_CPU_ISA": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"},
