@@ -98,6 +98,8 @@ def test_the_sources_own_pieces_are_always_within_reach(blind):
     (found,) = backend.runner.search([source], generator.tokens, generator.config, 4)
     assert len(found) == 4 and all(each.tokens and set(each.tokens) <= set(source) for each in found)
     assert backend.generator(options._replace(is_retry=True)).shortlist is None
+    ((widely,),) = backend.runner.search([source], generator.tokens, replace(generator.config, beam=9))
+    assert not set(widely.tokens) <= set(source)
 
 
 def test_a_glossarys_term_is_written_though_no_shortlist_has_it(blind):
