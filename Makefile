@@ -4,7 +4,7 @@ READY := .venv/.ready
 # The set-up compiles nothing ahead, so each module must be compiled once and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test test-hub test-sweep lint demo gpu
+.PHONY: setup test test-hub test-sweep test-windows test-arm lint demo gpu
 
 setup: $(READY)
 
@@ -27,6 +27,21 @@ test-hub: $(READY)
 
 test-sweep: $(READY)
 	$(BIN)/pytest --numprocesses 2 -m sweep
+
+# These emulate another machine, so they are slow and CI leaves them out. See docs/machines.md.
+WINDOWS_TESTS := $(addprefix tests/, test_main_job.py test_files.py test_addresses.py cli \
+	data/test_corpus.py data/test_memories.py data/test_monolingual.py data/test_siblings.py data/test_staging.py \
+	data/test_text.py data/test_tokens.py translating/updating/test_update.py training/test_resume.py \
+	promises/test_formats.py pretrained/test_opening.py pretrained/firefox/test_downloads.py \
+	server/serve/test_command.py server/serve/test_queueing.py decoding/test_replay.py \
+	engine/test_openmp.py engine/test_int8.py engine/test_twins.py engine/test_bf16.py)
+ARM_TESTS := $(addprefix tests/, test_main_job.py engine/test_openmp.py engine/test_int8.py engine/test_int8_attention.py)
+
+test-windows:
+	scripts/windows_python.sh -m pytest $(WINDOWS_TESTS)
+
+test-arm:
+	scripts/arm_python.sh -m pytest $(ARM_TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,10 +1,14 @@
 import os
 import shutil
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
 from headwise import HeadwiseError, files
+from headwise.documents.versions.state import State
 
 
 @pytest.fixture
@@ -58,3 +62,17 @@ def test_a_failure_over_a_read_only_file_leaves_nothing_behind(tmp_path):
     with pytest.raises(ZeroDivisionError), files.open_output(tmp_path / "file"):
         raise ZeroDivisionError
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "old"}
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows has drives")
+def test_the_state_names_a_source_on_another_drive(tmp_path):
+    state = State(tmp_path)
+    assert state.path_of(state.name_of("Q:/docs/a.md")) == Path("Q:/docs/a.md")
+
+
+def test_messages_are_in_utf8_whatever_the_code_page(tmp_path):
+    command = [sys.executable, "-m", "headwise", "data", "翻訳.tsv"]
+    legacy = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert (
+        "翻訳.tsv".encode() in subprocess.run(command, cwd=tmp_path, env=legacy, capture_output=True).stderr
+    )
