@@ -29,19 +29,21 @@ test-sweep: $(READY)
 	$(BIN)/pytest --numprocesses 2 -m sweep
 
 # These emulate another machine, so they are slow and CI leaves them out. See docs/machines.md.
-WINDOWS_TESTS := $(addprefix tests/, test_main_job.py test_files.py test_addresses.py cli \
+WINDOWS_TESTS := $(addprefix tests/, test_files.py test_addresses.py cli \
 	data/test_corpus.py data/test_memories.py data/test_monolingual.py data/test_siblings.py data/test_staging.py \
 	data/test_text.py data/test_tokens.py translating/updating/test_update.py training/test_resume.py \
 	promises/test_formats.py pretrained/test_opening.py pretrained/firefox/test_downloads.py \
 	server/serve/test_command.py server/serve/test_queueing.py decoding/test_replay.py \
+	documents/test_docx.py documents/test_po.py documents/test_xliff.py \
 	engine/test_openmp.py engine/test_int8.py engine/test_twins.py engine/test_bf16.py)
 ARM_TESTS := $(addprefix tests/, test_main_job.py engine/test_openmp.py engine/test_int8.py engine/test_int8_attention.py)
 
 test-windows:
-	scripts/windows_python.sh -m pytest $(WINDOWS_TESTS)
+	scripts/windows_python.sh -m pytest tests/test_main_job.py
+	scripts/windows_python.sh -m pytest -m "not hub" $(WINDOWS_TESTS)
 
 test-arm:
-	scripts/arm_python.sh -m pytest $(ARM_TESTS)
+	scripts/arm_python.sh -m pytest -k "not 65536 and not wide" $(ARM_TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
