@@ -35,8 +35,9 @@ WINDOWS_TESTS := $(addprefix tests/, test_files.py test_addresses.py cli \
 	promises/test_formats.py pretrained/test_opening.py pretrained/firefox/test_downloads.py \
 	server/serve/test_command.py server/serve/test_queueing.py decoding/test_replay.py \
 	documents/test_docx.py documents/test_po.py documents/test_xliff.py \
-	engine/test_openmp.py engine/test_int8.py engine/test_twins.py engine/test_bf16.py)
-ARM_TESTS := $(addprefix tests/, test_main_job.py engine/test_openmp.py engine/test_int8.py engine/test_int8_attention.py)
+	engine/test_openmp.py engine/test_int8.py engine/test_int8_shortlist.py engine/test_twins.py engine/test_bf16.py)
+ARM_TESTS := $(addprefix tests/, test_main_job.py engine/test_openmp.py engine/test_int8.py \
+	engine/test_int8_attention.py engine/test_int8_shortlist.py)
 
 test-windows:
 	scripts/windows_python.sh -m pytest tests/test_main_job.py

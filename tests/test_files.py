@@ -1,10 +1,13 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
 import threading
+import weakref
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from headwise import HeadwiseError, files
@@ -46,6 +49,18 @@ def test_a_file_that_stays_in_use_is_named_and_kept(tmp_path, in_use):
     with pytest.raises(HeadwiseError, match=r"Cannot write .*file: It is being used"):
         files.write_text(tmp_path / "file", "new")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "old"}
+
+
+def test_a_file_that_only_garbage_still_maps_is_removed(tmp_path, in_use):
+    in_use(shutil, "rmtree", 1)
+    (tmp_path / "tokens").mkdir()
+    cycle = [np.memmap(tmp_path / "tokens" / "ids", mode="w+", shape=8)]
+    cycle.append(cycle)
+    mapped = weakref.ref(cycle[0])
+    gc.collect()  # it is now too old for any collection but a full one
+    del cycle
+    files.remove(tmp_path / "tokens")
+    assert mapped() is None and not list(tmp_path.iterdir())
 
 
 def test_a_file_is_replaced_although_it_is_being_read(tmp_path):

@@ -1,5 +1,6 @@
 """Writing that survives a kill or a full disk: write beside the target, sync, then rename."""
 
+import gc
 import json
 import os
 import re
@@ -132,6 +133,7 @@ def _when_free(change: Callable[[], object]) -> None:
         except PermissionError as error:
             if getattr(error, "winerror", None) not in _IN_USE:
                 raise
+        gc.collect()  # the holder may be an array of our own that maps the file, left in a cycle
         time.sleep(pause)
     change()
 
