@@ -63,6 +63,11 @@ RUNS = {
         "data": ["data/pairs.en", "data/pairs.de"],
         "settings": BOTH | PIECES | {"decoding": "mask-predict"},
     },
+    "back-translation": {
+        "data": ["data/pairs.en", "data/pairs.de"],
+        "monolingual": "data/pairs.de",
+        "settings": BOTH | PIECES | {"roughening": 0.0},
+    },
     "diffusion": {
         "data": ["data/pairs.en"],
         "task": "lm",

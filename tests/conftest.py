@@ -82,6 +82,7 @@ def trained(tmp_path_factory, corpus, toy):
     """The folder of a model that has nearly memorised the corpus."""
     folder = tmp_path_factory.mktemp("trained") / "model"
     settings = toy | {"d_model": 64, "d_ff": 128, "heads": 4, "dropout": 0.0, "batch_tokens": 400}
+    settings |= {"roughening": 0.0, "length_penalty": 0.6}
     headwise.train(
         corpus, folder, steps=300, settings=settings | {"tensorboard": True}, device="cpu", quiet=True
     )

@@ -10,9 +10,9 @@ PAIRS = [("Two dogs play", "Zwei"), ("snow " * 20_000, "Schnee"), ("dogs", "Hund
 
 
 def test_rows_end_in_eos_and_are_padded(vocabulary, tmp_path):
-    TokenPairs.write(PAIRS, vocabulary, tmp_path / "tokens", max_tokens=5)
+    written = TokenPairs.write(PAIRS, vocabulary, tmp_path / "tokens", max_tokens=5)
     tokens = TokenPairs.open(tmp_path / "tokens")
-    assert (len(tokens), tokens.overlong) == (2, 1)
+    assert (len(tokens), written.overlong) == (2, 1)
     assert (tokens.source_lengths.tolist(), tokens.target_lengths.tolist()) == ([4, 2], [2, 5])
     source, target = tokens.take(np.array([1, 0]))
     dogs, three, four, zwei = vocabulary.encode([PAIRS[2][0], PAIRS[0][0], PAIRS[2][1], PAIRS[0][1]])

@@ -28,7 +28,7 @@ def test_the_paper_recipe_is_adam_on_the_papers_schedule_and_loss(run, monkeypat
     batches, loss, configs = [], PairObjective.loss, []
 
     def recording(self, model, examples):
-        batches.append([torch.from_numpy(side) for side in self.pairs.take(examples)])
+        batches.append(self.sides(examples))
         configs.append(model.config)
         return loss(self, model, examples)
 

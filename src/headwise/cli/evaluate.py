@@ -61,13 +61,14 @@ def evaluate(
     A chat model is scored as a translator if it is given languages, or is compared with a translator.
     """
     from headwise.data.streams import local_path
+    from headwise.pretrained.ensembles import member_names
     from headwise.pretrained.firefox import names_firefox
     from headwise.pretrained.hub import is_hub_name
     from headwise.translating.backends import names_backend
 
     names = [model] if against is None else [model, against]
     for name in names:
-        is_named = is_hub_name(name) or names_backend(name) or names_firefox(name)
+        is_named = is_hub_name(name) or names_backend(name) or names_firefox(name) or member_names(name)
         if not ("://" in name or local_path(name).exists() or is_named):
             raise HeadwiseError(f"There is no such file or folder as {name}. A hub name is OWNER/NAME.")
     settings, languages = options.read_assignments(assignments), (source_lang, target_lang)
@@ -169,6 +170,7 @@ def _load(
     threads: int | None,
 ) -> list[Any]:
     """Each name's model, or for a file of translations the name itself. The `settings` are for the first."""
+    from headwise.pretrained.ensembles import member_names
     from headwise.pretrained.firefox import ALL_PAIRS, names_firefox
     from headwise.pretrained.hub import is_hub_name
     from headwise.tasks.loading import is_chat_model, load
@@ -177,11 +179,11 @@ def _load(
     def task_of(name: str) -> str | None:
         if names_backend(name) or names_firefox(name) or _is_marian(Path(name)):
             return "translation"
-        if not (Path(name).is_dir() or is_hub_name(name)):
+        if not (Path(name).is_dir() or is_hub_name(name) or member_names(name)):
             return None
-        from headwise.pretrained.opening import open_model
+        from headwise.pretrained.opening import open_to_run
 
-        stored = open_model(name)
+        stored = open_to_run(name)
         return "chat" if is_chat_model(stored) else stored.task
 
     tasks, systems = list(map(task_of, names)), list[Any]()

@@ -6,6 +6,7 @@ from pathlib import Path
 from headwise.data.streams import local_path
 from headwise.errors import HeadwiseError
 from headwise.files import read_json
+from headwise.pretrained.ensembles import member_names
 from headwise.pretrained.firefox import ALL_PAIRS, names_firefox
 from headwise.pretrained.hub import WEIGHT_FILES, is_hub_name
 from headwise.pretrained.marian.bundle import is_marian
@@ -61,6 +62,8 @@ def _is_model(name: str) -> bool:
     """Even a damaged one, or one of its files, so that its own error is shown and it is never translated."""
     if names_backend(name) or names_firefox(name):
         return True
+    if members := member_names(name):
+        return _is_model(members[0]) or (is_hub_name(members[0]) and not format_of(name))
     if not is_local(name):
         return False
     path = local_path(name)

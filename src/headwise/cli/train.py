@@ -31,6 +31,13 @@ def train(
             help="Test pairs from outside the domain, to compare with --from or --teacher; as for --valid.",
         ),
     ] = None,
+    both_directions: Annotated[
+        bool, Option("--both-directions", help="Train one translator for both ways.")
+    ] = False,
+    monolingual: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Text in the target language, to back-translate. May be repeated."),
+    ] = None,
     minutes: Annotated[float | None, Option(metavar="M", help="Train for this long.")] = None,
     steps: Annotated[int | None, Option(metavar="N", help="Train for this many updates, repeatably.")] = None,
     preset: Annotated[
@@ -59,7 +66,7 @@ def train(
     """Train a translator on parallel text, or a language model, a classifier or a parser.
 
     With neither --minutes nor --steps, it stops when validation stops improving. If it is stopped or
-    killed, the same command resumes it.
+    killed, the same command resumes it. With a larger budget or more data, a finished translator goes on.
 
     A translator from --from is scored before and after, and replaced only if the result is better. Add
     --set lora_rank=16 for LoRA. --minutes counts neither that scoring nor a teacher's translating.
@@ -74,6 +81,8 @@ def train(
             teacher=teacher,
             valid=valid or (),
             general=general or (),
+            both_directions=both_directions,
+            monolingual=monolingual or (),
             preset=preset,
             recipe=recipe,
             minutes=minutes,

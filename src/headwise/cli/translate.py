@@ -97,6 +97,10 @@ def translate(
     instructions: options.Instructions = None,
     raw: options.Raw = False,
     beam: options.Beam = None,
+    mbr: Annotated[
+        int | None,
+        Option(metavar="N", help="Draw N samples, and choose the translation that is most like them all."),
+    ] = None,
     passes: Annotated[
         int | None,
         Option(metavar="N", help="For a mask-predict model, its passes over a draft. By default 10."),
@@ -137,7 +141,7 @@ def translate(
         download_translator(order.model, order.source_lang, order.target_lang)  # refuses a language first
         return options.load_model(order.model, "translation", device, precision, threads, assignments)
 
-    searching = {"passes": passes, "jacobi": jacobi}
+    searching = {"mbr": mbr, "passes": passes, "jacobi": jacobi}
     assignments = [*(assignments or []), *(f"{name}={n}" for name, n in searching.items() if n is not None)]
     update = update or check or bool(review)
     given = Order(

@@ -1,6 +1,6 @@
 """Encoded pairs on disk, memory-mapped so that a corpus of any size trains in little memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,43 +40,59 @@ class Frame:
 
     def encode(self, vocabulary: Vocabulary, pairs: list[tuple[str, str]]) -> list[EncodedPair]:
         sources, targets = map(list, zip(*pairs, strict=True))
-        return [
-            ([*self.before_source, *source, *self.after_source], [*self.before_target, *target, self.eos])
-            for source, target in zip(
-                vocabulary.encode(sources), vocabulary.encode(targets, True), strict=True
-            )
-        ]
+        return list(map(self.around, vocabulary.encode(sources), vocabulary.encode(targets, True)))
+
+    def around(self, source: list[int], target: list[int]) -> EncodedPair:
+        return [*self.before_source, *source, *self.after_source], [*self.before_target, *target, self.eos]
+
+    def within(self, source: list[int], target: list[int]) -> EncodedPair:
+        """The texts' own ids, as they were before `around`."""
+        return source[len(self.before_source) : -len(self.after_source)], target[len(self.before_target) : -1]
 
 
 OWN_FRAME = Frame()
 
 
-class _Side:
-    """Sentences laid end to end: sentence i is ids[offsets[i] : offsets[i + 1]]."""
+@dataclass(frozen=True)
+class Sentences:
+    """Laid end to end: sentence i is ids[offsets[i] : offsets[i + 1]]."""
 
-    def __init__(self, folder: Path, name: str, id_type: str, pad: int) -> None:
-        self.pad = pad
-        self.ids = np.asarray(np.memmap(folder / f"{name}.ids", id_type, mode="r"))
-        self.offsets = np.asarray(np.memmap(folder / f"{name}.offsets", _OFFSET_TYPE, mode="r"))
+    ids: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> "Sentences":
+        return cls(np.fromiter(chain.from_iterable(rows), np.int32), np.cumsum([0, *map(len, rows)]))
+
+    @classmethod
+    def mapped(cls, folder: Path, name: str, id_type: str) -> "Sentences":
+        ids = np.memmap(folder / f"{name}.ids", id_type, mode="r")
+        return cls(np.asarray(ids), np.asarray(np.memmap(folder / f"{name}.offsets", _OFFSET_TYPE, mode="r")))
 
     @cached_property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets).astype(np.int32)
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
+    def lists(self, rows: np.ndarray) -> list[list[int]]:
+        spans = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
+        return [self.ids[start:end].tolist() for start, end in spans]
+
+    def padded(self, rows: np.ndarray, pad: int) -> np.ndarray:
         lengths = self.lengths[rows]
         columns = np.arange(lengths.max(initial=0))
         ids = self.ids.take(self.offsets[rows, None] + columns, mode="clip").astype(np.int64)
-        ids[columns >= lengths[:, None]] = self.pad
+        ids[columns >= lengths[:, None]] = pad
         return ids
 
 
+@dataclass(frozen=True)
 class TokenPairs:
-    """Pairs of id sequences, each within its frame. `overlong` counts the pairs that were left out."""
+    """Pairs of id sequences, each within its frame."""
 
-    def __init__(self, folder: Path, index: dict[str, Any]) -> None:
-        self._source, self._target = (_Side(folder, side, index["id_type"], index["pad"]) for side in _SIDES)
-        self.overlong: int = index["overlong"]
+    source: Sentences
+    target: Sentences
+    pad: int
+    left_out: Sequence[int] = ()  # just after `write`: which of the pairs that it was given were too long
 
     @classmethod
     def write(
@@ -92,33 +108,43 @@ class TokenPairs:
         with atomic(folder) as partial:
             partial.mkdir(parents=True)
             encoded = (frame.encode(vocabulary, chunk) for chunk in _chunks(pairs))
-            written, overlong = _write_sides(encoded, partial, id_type, max_tokens)
+            written, left_out = _write_sides(encoded, partial, id_type, max_tokens)
             if not written:
                 raise HeadwiseError(
-                    f"None of the {overlong:,} pairs fits in {max_tokens} tokens a side. "
+                    f"None of the {len(left_out):,} pairs fits in {max_tokens} tokens a side. "
                     "Split the text into sentences, or raise the limit."
                 )
-            index = write_index(partial, id_type=id_type, overlong=overlong, pad=frame.pad)
-        return cls(folder, index)
+            write_index(partial, id_type=id_type, pad=frame.pad)
+        source, target = (Sentences.mapped(folder, side, id_type) for side in _SIDES)
+        return cls(source, target, frame.pad, left_out)
 
     @classmethod
     def open(cls, folder: Path) -> "TokenPairs":
-        return cls(folder, checked_index(folder, _FILES, "id_type", "overlong", "pad"))
+        index = checked_index(folder, _FILES, "id_type", "pad")
+        source, target = (Sentences.mapped(folder, side, index["id_type"]) for side in _SIDES)
+        return cls(source, target, index["pad"])
+
+    @property
+    def overlong(self) -> int:
+        return len(self.left_out)
 
     def __len__(self) -> int:
-        return len(self._source.offsets) - 1
+        return len(self.source.offsets) - 1
 
     @property
     def source_lengths(self) -> np.ndarray:
-        return self._source.lengths
+        return self.source.lengths
 
     @property
     def target_lengths(self) -> np.ndarray:
-        return self._target.lengths
+        return self.target.lengths
 
     def take(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The sources [B, S] and targets [B, T] of these rows, as int64, padded on the right."""
-        return self._source.take(rows), self._target.take(rows)
+        return self.source.padded(rows, self.pad), self.target.padded(rows, self.pad)
+
+    def lists(self, rows: np.ndarray) -> list[EncodedPair]:
+        return list(zip(self.source.lists(rows), self.target.lists(rows), strict=True))
 
 
 def id_type_for(size: int) -> str:
@@ -155,18 +181,22 @@ def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]
 
 def _write_sides(
     chunks: Iterable[list[EncodedPair]], folder: Path, id_type: str, max_tokens: int
-) -> tuple[int, int]:
-    """Return the numbers of pairs written and left out."""
-    written = overlong = 0
+) -> tuple[int, list[int]]:
+    """Gives the number of pairs that were written, and the positions of those that were not."""
+    written, left_out = 0, list[int]()
     ends = dict.fromkeys(_SIDES, 0)
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / name).open("wb")) for name in _FILES}
         for side in _SIDES:
             files[f"{side}.offsets"].write(np.zeros(1, _OFFSET_TYPE).tobytes())
         for chunk in chunks:
-            fitting = [pair for pair in chunk if max(map(len, pair)) <= max_tokens]
+            fitting = []
+            for number, pair in enumerate(chunk, written + len(left_out)):
+                if max(map(len, pair)) <= max_tokens:
+                    fitting.append(pair)
+                else:
+                    left_out.append(number)
             written += len(fitting)
-            overlong += len(chunk) - len(fitting)
             for position, side in enumerate(_SIDES):
                 rows = [pair[position] for pair in fitting]
                 ids = np.fromiter(chain.from_iterable(rows), id_type)
@@ -174,4 +204,4 @@ def _write_sides(
                 files[f"{side}.ids"].write(ids.tobytes())
                 files[f"{side}.offsets"].write(offsets.astype(_OFFSET_TYPE).tobytes())
                 ends[side] += len(ids)
-    return written, overlong
+    return written, left_out

@@ -13,7 +13,9 @@ from headwise.errors import HeadwiseError
 from headwise.files import atomic
 
 VOCABULARY = "vocabulary.model"
-_RESERVED = ["<mask>", *(f"<placeholder{n}>" for n in range(16)), *(f"<language{n}>" for n in range(8))]
+LANGUAGE_TOKENS = [f"<language{n}>" for n in range(8)]
+TAG_TOKEN = "<placeholder0>"  # marks a source that a model wrote
+_RESERVED = ["<mask>", *(f"<placeholder{n}>" for n in range(16)), *LANGUAGE_TOKENS]
 _FIXED_PIECES = 4 + len(_RESERVED) + 256  # special ids, reserved tokens and bytes
 _MIN_LEARNED_PIECES = 16
 _MAX_CHARACTER_SHARE = 2 / 3  # of the learned pieces; the rest are merges

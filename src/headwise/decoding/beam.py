@@ -20,7 +20,7 @@ from headwise.model.config import ModelConfig
 from headwise.schema import require_not_negative, require_positive
 
 MOST_PENALTY = 10  # much more would overflow fp32
-MOST_PASSES = 256
+MOST_PASSES, MOST_SAMPLES = 256, 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +35,13 @@ class SearchConfig:
     min_length: int = 1  # tokens before the end token may come
     no_repeat_ngram: int | None = None  # no run of this many tokens may come twice
     jacobi: int | None = None  # greedy search feeds this many tokens in a pass, all but one of them guesses
+    mbr: int | None = None  # draw this many samples, and choose the candidate that is most like them all
     passes: int | None = None  # of a mask-predict model, for which `beam` counts the lengths to try
     shortlist: bool | None = None  # by default, only one that `headwise shortlist` made is used
 
     def __post_init__(self) -> None:
-        require_positive(self, "beam", "no_repeat_ngram", "jacobi", "passes")
-        for name, most in ("jacobi", MAX_REWIND), ("passes", MOST_PASSES):
+        require_positive(self, "beam", "no_repeat_ngram", "jacobi", "passes", "mbr")
+        for name, most in ("jacobi", MAX_REWIND), ("passes", MOST_PASSES), ("mbr", MOST_SAMPLES):
             if (value := getattr(self, name) or 0) > most:
                 raise HeadwiseError(f"Setting {name} must be at most {most}, not {value:,}.")
         require_not_negative(self, "length_penalty", "max_length_ratio", "max_length_extra", "min_length")
@@ -68,7 +69,8 @@ class SearchConfig:
 
 def unused_settings(model: ModelConfig) -> tuple[str, ...]:
     """Those of a `SearchConfig` that this model's way of decoding would ignore."""
-    return ("length_penalty", "no_repeat_ngram", "jacobi", "shortlist") if model.is_parallel else ("passes",)
+    token_by_token = "length_penalty", "no_repeat_ngram", "jacobi", "mbr", "shortlist"
+    return token_by_token if model.is_parallel else ("passes",)
 
 
 def require_used(given: Mapping[str, Any], model: ModelConfig) -> None:

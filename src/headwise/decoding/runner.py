@@ -7,6 +7,7 @@ from copy import copy
 from torch import Tensor
 
 from headwise.decoding.backends import choose_backend
+from headwise.decoding.backends.ensemble import EnsembleBackend
 from headwise.decoding.backends.plain import HeadMask, PlainBackend, Sources
 from headwise.decoding.backends.pool import BatchPool
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens
@@ -29,6 +30,12 @@ class Runner:
         masked = copy(self)
         masked.backend, masked.pool = PlainBackend(self.model, self.runtime, head_mask), None
         return masked
+
+    def with_partners(self, partners: Sequence["Runner"]) -> "Runner":
+        """An ensemble of this model and those."""
+        together = copy(self)
+        together.backend = EnsembleBackend([each.backend for each in (self, *partners)])
+        return together
 
     def open_pool(self, on_batch: Callable[[int], object]) -> BatchPool:
         """From now on, searches from all threads share batches. `on_batch` is told the size of each."""

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from headwise.data.vocabulary import LearnedVocabulary
 from headwise.decoding.runner import Runner
 from headwise.engine.hardware import choose_runtime
 from headwise.errors import HeadwiseError, missing_extra, unknown_name
@@ -99,6 +100,11 @@ def _require_exportable(model: StoredModel) -> None:
         raise HeadwiseError(
             f"{model.name} is {TASKS[model.task].noun}, and only translators and language models can be "
             f"exported. Run it with `headwise {TASKS[model.task].command}`."
+        )
+    if isinstance(model.vocabulary, LearnedVocabulary) and len(model.languages.targets) > 1:
+        raise HeadwiseError(
+            f"{model.name} writes several languages, and an export would not know how to ask it for one. "
+            "Make it the --teacher of a model for each direction, and export those."
         )
 
 

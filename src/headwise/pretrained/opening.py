@@ -9,6 +9,7 @@ from headwise.files import read_json
 from headwise.model.folder import CONFIG
 from headwise.pretrained import hub
 from headwise.pretrained.directions import Marks
+from headwise.pretrained.ensembles import joined, member_names
 from headwise.pretrained.families import FAMILIES
 from headwise.pretrained.firefox import names_firefox
 from headwise.pretrained.marian.bundle import is_marian
@@ -36,6 +37,11 @@ def open_model(
     `vet` is then shown it, and may raise a refusal of its own.
     """
     name = os.fspath(model)
+    if member_names(name):
+        raise HeadwiseError(
+            f"{name} is an ensemble, which can translate, be evaluated or served, or be a --teacher. "
+            "Name one model."
+        )
     if names_firefox(name):
         from headwise.pretrained.firefox import cache, catalogue
 
@@ -48,6 +54,15 @@ def open_model(
             vet(described)
         hub.download_weights(name, folder)
     return _read(folder, name, not unfinished, lambda: PublishedTensors.open(folder))
+
+
+def open_to_run(
+    model: str | os.PathLike[str], vet: Callable[[StoredModel], object] | None = None
+) -> StoredModel:
+    """As `open_model`, for a caller that can run an ensemble too."""
+    if names := member_names(os.fspath(model)):
+        return joined([open_model(name, vet=vet) for name in names], os.fspath(model))
+    return open_model(model, vet=vet)
 
 
 def _read(folder: Path, name: str, own_weights: bool, tensors: Callable[[], PublishedTensors]) -> StoredModel:

@@ -79,4 +79,5 @@ class StoredModel:
     chat: ChatTemplate | None = None
     details: Mapping[str, Any] = field(default_factory=dict)  # any other task's own JSON, which it checks
     origin: Origin | None = None
+    partners: tuple["StoredModel", ...] = ()  # the other members, if it was opened as an ensemble
     notices: tuple[str, ...] = ()  # a sentence for each published setting that is not honoured

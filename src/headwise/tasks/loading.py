@@ -73,7 +73,7 @@ def load(  # type: ignore[misc]  # the overloads abbreviate the options
     if endpoint_in(model):
         raise HeadwiseError("An endpoint can only translate. Use it with `translate`, `evaluate` or `serve`.")
     from headwise.engine.hardware import choose_runtime
-    from headwise.pretrained.opening import open_model
+    from headwise.pretrained.opening import open_to_run
 
     changes = dict(settings or {})
     prompt = changes.pop("prompt", None)
@@ -86,7 +86,7 @@ def load(  # type: ignore[misc]  # the overloads abbreviate the options
         return open_firefox(
             os.fspath(model), lambda stored: for_task(with_settings(stored, changes), runtime, None, prompt)
         )
-    stored = open_model(model, vet=lambda described: _require_task(with_settings(described, changes), task))
+    stored = open_to_run(model, vet=lambda described: _require_task(with_settings(described, changes), task))
     return for_task(with_settings(stored, changes), runtime, task, prompt)
 
 
@@ -132,6 +132,10 @@ def with_settings(stored: "StoredModel", settings: Mapping[str, Any] | None) -> 
             greedy = {"beam": 1} if asked.get("jacobi") else {}
             stored = replace(stored, search={**stored.search, **greedy, **asked})
             build(SearchConfig, stored.search)
+    if changes and stored.partners:
+        raise HeadwiseError(
+            f"An ensemble takes only the settings of its search, and not {next(iter(changes))}."
+        )
     return replace(stored, config=changed_config(stored.config, changes, stored.name)) if changes else stored
 
 
@@ -154,6 +158,6 @@ def is_chat_model(stored: "StoredModel") -> bool:
 
 
 def _require_task(stored: "StoredModel", task: str | None) -> None:
-    does_both = stored.task == "translation" or is_chat_model(stored)
+    does_both = (stored.task == "translation" and not stored.partners) or is_chat_model(stored)
     if task not in (None, stored.task) and not (does_both and task in ("translation", "lm")):
         raise wrong_task(stored.name, stored.task, TASKS[task].noun)

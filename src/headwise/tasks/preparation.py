@@ -8,10 +8,12 @@ from headwise.addresses import conceal
 from headwise.errors import HeadwiseError
 from headwise.files import checksum, remove, rename
 from headwise.model.folder import CONFIG
+from headwise.pretrained.ensembles import member_names
 from headwise.pretrained.opening import open_model
 from headwise.pretrained.own import write_description
 from headwise.pretrained.stored import StoredModel
 from headwise.schema import build
+from headwise.tasks.growing import further_budget
 from headwise.tasks.task import Record, Say, Task, fingerprint
 from headwise.training.config import TrainingConfig
 from headwise.training.run_folder import RunFolder
@@ -20,11 +22,18 @@ _NAMED_FILES = 20
 
 
 def prepare(task: Task, folder: RunFolder, say: Say) -> dict[str, Any]:
-    """The run's record, new or found."""
+    """The run's record, new or found.
+
+    If the command asks more of a finished run, its record has "further": the request, and the budget left.
+    """
     staged = task.stage(folder.scratch, say)
     request = task.request.settings.identity() | staged.identity | {"data": staged.report.fingerprint}
     models = {"from": task.request.base, "teacher": task.request.teacher}
     request |= {role: fingerprint(model) for role, model in models.items() if model}
+    if (found := folder.record()) and (
+        budget := further_budget(found, request, staged.report.train)
+    ) is not None:
+        return found | {"further": {"request": request, "budget": budget}}
     record = folder.earlier_run(request)
     if record is None:
         record = {
@@ -48,7 +57,8 @@ def _file_names(files: list[str]) -> list[str]:
 
 
 def _public_name(model: StoredModel) -> str:
-    return PurePath(model.name).name if Path(model.name).is_dir() else model.name
+    names = member_names(model.name) or [model.name]
+    return "+".join(PurePath(name).name if Path(name).is_dir() else name for name in names)
 
 
 def _begin(task: Task, folder: RunFolder, record: Record, say: Say) -> dict[str, Any]:

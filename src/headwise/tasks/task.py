@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -29,6 +29,7 @@ _ENCODER_SETTINGS = (
     *("word_head", "labels", "pooling", "pooler", "mask_share"),
     *("image_size", "patch_size", "channels"),
 )
+_PAIR_SETTINGS = "teacher_mbr", "roughening", "drop_misaligned"
 _SOUND_SETTINGS = "mel_bands", "sound_positions"
 _DECODER_SETTINGS = (
     *("decoder_layers", "decoder_mixer", "cross_mixer", "cache", "source_vocab_size", "share_embeddings"),
@@ -52,6 +53,14 @@ class Request:
     teacher: StoredModel | None  # the model that supplies the targets
     runtime: Runtime
     ranks: int
+    both_directions: bool = False
+    monolingual: Sequence[str] = ()  # text in the target language, to back-translate
+    earlier: Record | None = None  # the finished run that this one goes on from, whose model is `base`
+
+    @property
+    def goes_on_from_scratch(self) -> bool:
+        """Whether `base` is only an earlier stage of a new model, and so takes a new model's recipe."""
+        return self.earlier is not None and "from" not in self.earlier["request"]
 
 
 class Staged(NamedTuple):
@@ -73,6 +82,7 @@ class Task(ABC):
 
     foreign_settings: ClassVar[tuple[str, ...]]  # those that mean nothing to this task
     has_decoder: ClassVar[bool] = True
+    translates: ClassVar[bool] = False
     also_starts_from: ClassVar[tuple[str, ...]] = ()  # other tasks, whose models --from may name
     unit: ClassVar[str] = "token"  # what it predicts
     settings_note: ClassVar[str] = "Saved as a file, these can be given to `headwise train --config`."
@@ -84,7 +94,12 @@ class Task(ABC):
     @classmethod
     def unused_settings(cls) -> tuple[str, ...]:
         of_other_shapes = _ENCODER_SETTINGS if cls.has_decoder else _DECODER_SETTINGS
-        return *cls.foreign_settings, *of_other_shapes, *_SOUND_SETTINGS
+        return (
+            *cls.foreign_settings,
+            *of_other_shapes,
+            *_SOUND_SETTINGS,
+            *(() if cls.translates else _PAIR_SETTINGS),
+        )
 
     @abstractmethod
     def stage(self, scratch: Path, say: Say) -> Staged:
@@ -161,8 +176,9 @@ class Task(ABC):
 def fingerprint(model: StoredModel) -> int:
     """What a model is known by, wherever it is kept."""
     crc = 0
-    for name in sorted(model.weights):
-        crc = zlib.crc32(model.weights[name].float().contiguous().numpy().data, crc)
+    for weights in (member.weights for member in (model, *model.partners)):
+        for name in sorted(weights):
+            crc = zlib.crc32(weights[name].float().contiguous().numpy().data, crc)
     return crc
 
 

@@ -16,9 +16,10 @@ from headwise.errors import HeadwiseError
 from headwise.model.causality import require_causal
 from headwise.model.config import ModelConfig
 from headwise.model.transformer import Transformer
-from headwise.pretrained.opening import open_model
+from headwise.pretrained.opening import open_model, open_to_run
 from headwise.pretrained.stored import StoredModel
 from headwise.schema import build
+from headwise.tasks import growing
 from headwise.tasks.card import write_card
 from headwise.tasks.loading import load
 from headwise.tasks.preparation import prepare
@@ -47,6 +48,8 @@ def train(
     teacher: PathLike | None = None,
     valid: PathLike | Sequence[PathLike] = (),
     general: PathLike | Sequence[PathLike] = (),
+    both_directions: bool = False,
+    monolingual: PathLike | Sequence[PathLike] = (),
     preset: str | None = None,
     recipe: str | None = None,
     minutes: float | None = None,
@@ -102,6 +105,8 @@ def train(
             teacher=teaching,
             runtime=runtime,
             ranks=ranks,
+            both_directions=both_directions,
+            monolingual=_paths(monolingual or ()),
         )
         _check_companions(request)
         return kind(request)
@@ -135,15 +140,40 @@ def run_task(make_task: Callable[[int], Task], runtime: Runtime, quiet: bool) ->
     with ExitStack() as stack:
         ranks = stack.enter_context(Ranks(runtime.device))
         task = make_task(ranks.count)
-        folder = RunFolder(task.request.out)
-        stack.callback(folder.release)
-        reporter = stack.enter_context(closing(Reporter(folder.path, quiet or not ranks.leads, task.unit)))
-        ranks.lead(folder.claim)
         if runtime.device.type == "cuda" and task.request.settings.training.get("steps"):
             stack.enter_context(repeatable_cuda())
-        record = _train(task, folder, ranks, reporter)
-        ranks.lead(folder.tidy)
+        record = _run(task, ranks, quiet or not ranks.leads)
         return record if ranks.leads else None
+
+
+def _run(task: Task, ranks: Ranks, quiet: bool) -> Record:
+    folder = RunFolder(task.request.out)
+    with ExitStack() as stack:
+        stack.callback(folder.release)
+        reporter = stack.enter_context(closing(Reporter(folder.path, quiet, task.unit)))
+        ranks.lead(folder.claim)
+        record = ranks.lead(lambda: prepare(task, folder, reporter.say))
+        if further := record.pop("further", None):
+            record = _go_on(task, record, further, folder, ranks, reporter)
+        elif "result" in record:
+            reporter.say(f"{folder.path} already holds the finished model from this command.")
+            ranks.lead(lambda: growing.clear_promoted(folder))
+        else:
+            record = _train(task, record, folder, ranks, reporter)
+        ranks.lead(folder.tidy)
+        return record
+
+
+def _go_on(
+    task: Task, finished: Record, further: Record, folder: RunFolder, ranks: Ranks, reporter: Reporter
+) -> Record:
+    kept = folder.path / ranks.lead(lambda: growing.keep_earlier(folder, finished))
+    reporter.say(f"Going on from the finished model in {folder.path}. A copy of it stays in {kept}.")
+    request = growing.request_from(kept, finished, task.request, further["budget"])
+    record = _run(type(task)(request), ranks, reporter.console.quiet)
+    ranks.lead(lambda: growing.promote(RunFolder(request.out), record, folder, further["request"]))
+    reporter.say(f"It has now moved to {folder.path}.")
+    return record
 
 
 def _paths(paths: PathLike | Sequence[PathLike]) -> list[str]:
@@ -156,7 +186,7 @@ def open_apart(flag: str, model: PathLike | None, out: Path) -> StoredModel | No
         return None
     if Path(model).is_dir() and Path(model).resolve() == out.resolve():
         raise HeadwiseError(f"{flag} and --out are both {out}, which would be lost. Choose another --out.")
-    return open_model(model)
+    return open_to_run(model) if flag == "--teacher" else open_model(model)
 
 
 def _choose_task(asked: Settings, base: StoredModel | None) -> tuple[type[Task], Settings]:
@@ -184,10 +214,24 @@ def _check_companions(request: Request) -> None:
     base, teacher = request.base, request.teacher
     if request.settings.training.get("lora_rank") and base is None:
         raise HeadwiseError("LoRA adapts a trained model. Name one with --from, or leave out lora_rank.")
-    if (teacher or request.general) and request.settings.task != "translation":
-        raise HeadwiseError(f"{'--teacher' if teacher else '--general'} is for translators. Leave it out.")
-    if request.settings.training.get("teacher_beam", 1) != 1 and teacher is None:
-        raise HeadwiseError("The setting teacher_beam is for --teacher. Name one, or leave it out.")
+    flags: dict[str, object] = {"--teacher": teacher, "--general": request.general}
+    flags |= {"--both-directions": request.both_directions, "--monolingual": request.monolingual}
+    for flag, value in flags.items():
+        if value and request.settings.task != "translation":
+            raise HeadwiseError(f"{flag} is for translators. Leave it out.")
+    for flag in "--both-directions", "--monolingual":
+        if teacher and flags[flag]:
+            raise HeadwiseError(f"With --teacher the data is source text alone, so leave out {flag}.")
+    if base and request.monolingual:
+        raise HeadwiseError(
+            "--monolingual is for a new model, which learns to back-translate. Leave out --from."
+        )
+    for name in "teacher_beam", "teacher_mbr":
+        if (
+            request.settings.training.get(name) not in (None, getattr(TrainingConfig, name))
+            and teacher is None
+        ):
+            raise HeadwiseError(f"The setting {name} is for --teacher. Name one, or leave it out.")
     if teacher and teacher.task != "translation":
         raise HeadwiseError(f"{teacher.name} is {TASKS[teacher.task].noun}. Give --teacher a translator.")
     if request.general and not (base or teacher):
@@ -197,12 +241,8 @@ def _check_companions(request: Request) -> None:
         )
 
 
-def _train(task: Task, folder: RunFolder, ranks: Ranks, reporter: Reporter) -> Record:
+def _train(task: Task, record: Record, folder: RunFolder, ranks: Ranks, reporter: Reporter) -> Record:
     asked, base, runtime = task.request.settings, task.request.base, task.request.runtime
-    record = ranks.lead(lambda: prepare(task, folder, reporter.say))
-    if "result" in record:
-        reporter.say(f"{folder.path} already holds the finished model from this command.")
-        return record
     if ranks.sum(not folder.tokens.is_dir())[0]:
         raise HeadwiseError(
             f"Not every machine can see {folder.path}. Put --out on a file system that they share."
@@ -247,7 +287,7 @@ def _train(task: Task, folder: RunFolder, ranks: Ranks, reporter: Reporter) -> R
 
     result = _result(record, progress, token_flops) | {"hardware": hardware}
     result |= ranks.lead(lambda: task.conclude(reporter.say))
-    record |= {"training": dataclasses.asdict(config), "result": result}
+    record = {**record, "training": dataclasses.asdict(config), "result": result}
     ranks.lead(lambda: write_card(folder.path, record, stored))
     ranks.lead(lambda: folder.write_record(record))
     reporter.say(

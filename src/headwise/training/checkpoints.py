@@ -16,7 +16,7 @@ from headwise.files import atomic, checksum, read_json, remove
 from headwise.model.folder import WEIGHTS, check_version, read_tensors, save_tensors
 
 FORMAT_VERSION = 1  # of a checkpoint; a model's is its own
-OPTIMIZER, STATE = "optimizer.safetensors", "state.json"
+OPTIMIZER, REVISION, STATE = "optimizer.safetensors", "revision.safetensors", "state.json"
 KEPT = 2  # the newest, and one to fall back on
 
 
@@ -55,9 +55,13 @@ class Checkpoints:
         return sorted(int(path.name[-8:]) for path in self.folder.glob(f"{kind}-{'[0-9]' * 8}"))
 
     def save(
-        self, progress: Progress, weights: Mapping[str, Tensor], optimizer: Mapping[str, Tensor]
+        self,
+        progress: Progress,
+        weights: Mapping[str, Tensor],
+        optimizer: Mapping[str, Tensor],
+        revision: Mapping[str, Tensor] | None = None,
     ) -> None:
-        tensors = {WEIGHTS: weights, OPTIMIZER: optimizer}
+        tensors = {WEIGHTS: weights, OPTIMIZER: optimizer} | ({REVISION: revision} if revision else {})
         self._write(self.path("step", progress.step), tensors, dataclasses.asdict(progress))
         self._prune()
 
@@ -87,6 +91,11 @@ class Checkpoints:
 
     def tensors(self, step: int, name: str) -> dict[str, Tensor]:
         return read_tensors(self.path("step", step) / name)
+
+    def revision(self, step: int) -> dict[str, Tensor]:
+        """What the model had made of its examples, if anything. A copy, which outlasts the checkpoint."""
+        tensors = self.tensors(step, REVISION) if (self.path("step", step) / REVISION).exists() else {}
+        return {name: tensor.clone() for name, tensor in tensors.items()}
 
     def average(self, steps: list[int]) -> dict[str, Tensor]:
         """The mean of these snapshots."""

@@ -31,6 +31,9 @@ class TrainingConfig:
     label_smoothing: float = 0.1
     mask_share: float = 0.0  # of an encoder's tokens, hidden from it
     teacher_beam: int = 1  # with which a teacher translates the text
+    teacher_mbr: int | None = None  # or the samples among which it chooses
+    roughening: float = 0.0  # the share of a translator's pairs that are altered to be like real text
+    drop_misaligned: bool = False  # let the model find the pairs that are not translations
 
     optimizer: Literal["adam", "muon"] = "adam"
     learning_rate: float | None = None  # the peak; by default the paper's (d_model × warmup_steps)^-0.5
@@ -64,9 +67,10 @@ class TrainingConfig:
         require_positive(self, "steps", "minutes", "batch_tokens", "max_length", "micro_batch_tokens")
         require_positive(self, "learning_rate", "warmup_steps", "cooldown", "adam_eps")
         require_positive(self, "average_last", "average_spacing", "validate_every", "patience")
-        require_positive(self, "valid_examples", "valid_tokens", "lora_rank", "teacher_beam")
+        require_positive(self, "valid_examples", "valid_tokens", "lora_rank", "teacher_beam", "teacher_mbr")
         require_not_negative(self, "seed", "weight_decay", "checkpoint_seconds")
         require_fraction(self, "label_smoothing", "mask_share", "adam_beta1", "adam_beta2", "muon_momentum")
+        require_fraction(self, "roughening")
         if self.seed >= 2**63:
             raise HeadwiseError(f"Setting seed must be below 2^63, not {self.seed}.")
         if self.steps and self.minutes:

@@ -19,7 +19,7 @@ from headwise.model.folder import WEIGHTS
 from headwise.training.checkpoints import OPTIMIZER, Progress
 from headwise.training.run_folder import RunFolder
 from headwise.training.schedule import learning_rate
-from headwise.training.updates import Phased, Updater
+from headwise.training.updates import Phased, Revisable, Updater
 
 if TYPE_CHECKING:
     from headwise.training.reporting import Reporter
@@ -127,6 +127,8 @@ class Trainer(Loop):
         """Only the leader needs a validator."""
         super().__init__(updater, reporter)
         self.validator, self.folder, self.checkpoints = validator, folder, folder.checkpoints
+        self._revisable = updater.objective if isinstance(updater.objective, Revisable) else None
+        self._revision: dict[str, Tensor] = {}
 
     def run(self, trained: bool = False) -> Progress:
         """Train to the end, from the newest checkpoint if there is one, and publish the final model.
@@ -148,6 +150,7 @@ class Trainer(Loop):
                 self._keep_for_average()
                 if self._validation_due():
                     self._validate_and_keep()
+                self._revise_if_due()
                 self.reporter.show(progress, self._done())
                 if self._signalled_anywhere or progress.seconds >= next_save:
                     self._save()
@@ -164,7 +167,27 @@ class Trainer(Loop):
         if step is not None:
             self.progress = self.checkpoints.progress(step)
             self.updater.load(*(self.checkpoints.tensors(step, name) for name in (WEIGHTS, OPTIMIZER)))
+            self._adopt_revision()
             self.reporter.say(f"Resuming from step {step:,}.")
+
+    def _revise_if_due(self) -> None:
+        objective, step, done = self._revisable, self.progress.step, self._done()
+        if objective is None or self._finished() or not objective.is_due(step, done):
+            return
+        weights = self.updater.weights()
+
+        def revise() -> None:
+            self._revision = objective.revise(weights, step, done, self.reporter.say)
+
+        self.ranks.lead(revise)
+        self._save()  # which is also how the other ranks come by it
+        self._adopt_revision()
+        self._tick()
+
+    def _adopt_revision(self) -> None:
+        self._revision = self.checkpoints.revision(self.progress.step)
+        if self._revisable is not None:
+            self._revisable.adopt(self._revision)
 
     def _finished(self) -> bool:
         if self.config.has_budget:
@@ -232,7 +255,7 @@ class Trainer(Loop):
     def _save(self) -> None:
         weights = self.ranks.collect(self.updater.changing().items())
         optimizer = self.ranks.collect(self.updater.optimizer_state())
-        self.ranks.lead(lambda: self.checkpoints.save(self.progress, weights, optimizer))
+        self.ranks.lead(lambda: self.checkpoints.save(self.progress, weights, optimizer, self._revision))
         self.ranks.lead(lambda: self.reporter.write_metrics(self.progress))
 
     def _conclude(self) -> None:

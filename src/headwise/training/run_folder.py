@@ -18,6 +18,7 @@ RECORD, LOCK = "training.json", ".headwise.lock"
 TEACHINGS = "teacher-translations.sqlite"
 _FINGERPRINTS = {
     "data": "the data differs",
+    "monolingual": "the text given to --monolingual differs",
     "from": "the model given to --from differs",
     "teacher": "the model given to --teacher differs",
 }

@@ -1,7 +1,7 @@
 """One update: a batch cut into passes, shared among the ranks, and turned into a step of the weights."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Protocol, runtime_checkable
@@ -40,6 +40,22 @@ class Phased(Protocol):
 
     def reach(self, done: float) -> None:
         """Before each update, it is told the share of the budget that is spent."""
+
+
+@runtime_checkable
+class Revisable(Protocol):
+    """An objective whose examples the model revises as it learns. Checkpoints hold the latest revision."""
+
+    def is_due(self, step: int, done: float) -> bool:
+        """Whether to revise before update `step`, with the share `done` of any budget spent."""
+
+    def revise(
+        self, weights: Mapping[str, Tensor], step: int, done: float, say: Callable[[str], None]
+    ) -> dict[str, Tensor]:
+        """Only the leader is asked."""
+
+    def adopt(self, revision: Mapping[str, Tensor]) -> None:
+        """Every rank is given what `revise` gave."""
 
 
 class _Loss(nn.Module):

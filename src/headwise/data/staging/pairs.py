@@ -1,19 +1,22 @@
 """Staging parallel text."""
 
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 
-from headwise.data.corpus import Corpus, open_corpus
+from headwise.data.corpus import Corpus, open_corpora, open_corpus
 from headwise.data.report import Report
 from headwise.data.rules import fault
 from headwise.data.staging.spool import Item, Selection, Spool, digest, drop_duplicates, split
 from headwise.errors import HeadwiseError
-from headwise.languages import agree
+from headwise.languages import LanguagePair, agree
 
 _HELD_OUT_SHARE, _MAX_HELD_OUT = 0.02, 1000
 _REASONS = "empty", "duplicate", "overlong", "mismatched", "overlap"
@@ -28,6 +31,10 @@ class PairReport(Report):
     target_lang: str | None = None
     source_bytes: int = 0
     target_bytes: int = 0
+
+    @property
+    def languages(self) -> LanguagePair:
+        return self.source_lang, self.target_lang
 
     def direction(self) -> str:
         return f"{self.source_lang or 'source'} → {self.target_lang or 'target'}"
@@ -45,6 +52,18 @@ class StagedPairs:
     def sample(self, max_sentences: int) -> Iterator[str]:
         """Both sides of pairs spaced evenly through the training text."""
         return (sentence for pair in self.train.spread(max_sentences // 2) for sentence in pair)
+
+    def reversed(self) -> "StagedPairs":
+        report = self.report
+        report = replace(report, source_lang=report.target_lang, target_lang=report.source_lang)
+        report = replace(report, source_bytes=report.target_bytes, target_bytes=report.source_bytes)
+        train, valid = (replace(each, decode=_decode_reversed) for each in (self.train, self.valid))
+        return StagedPairs(report, train, valid)
+
+
+class StagedCorpora(NamedTuple):
+    each: list[StagedPairs]  # one for each pair of languages
+    report: PairReport  # of them all
 
 
 def stage_pairs(
@@ -84,10 +103,56 @@ def stage_pair_files(
     folder: Path,
     source_lang: str | None = None,
     target_lang: str | None = None,
-) -> StagedPairs:
-    corpus = open_corpus(data, source_lang, target_lang, encoding)
-    given = open_corpus(valid, corpus.source_lang, corpus.target_lang, encoding) if valid else None
-    return stage_pairs(corpus, given, folder)
+) -> StagedCorpora:
+    corpora = open_corpora(data, source_lang, target_lang, encoding)
+    return stage_corpora(corpora, open_validation(valid, corpora, encoding), folder)
+
+
+def open_validation(paths: Sequence[str], corpora: Sequence[Corpus], encoding: str) -> list[Corpus | None]:
+    """For each of the corpora, the validation pairs in its languages, if any are given."""
+    if not paths:
+        return [None] * len(corpora)
+    if len(corpora) == 1:
+        return [open_corpus(paths, *corpora[0].languages, encoding)]
+    found: list[Corpus | None] = [None] * len(corpora)
+    for given in open_corpora(paths, encoding=encoding):
+        fitting = [n for n, each in enumerate(corpora) if all(map(agree, each.languages, given.languages))]
+        if len(fitting) != 1:
+            trained = "; ".join(f"{each.source_lang} to {each.target_lang}" for each in corpora)
+            raise HeadwiseError(f"{given.paths[0]} must name one of the data's directions: {trained}.")
+        found[fitting[0]] = given
+    return found
+
+
+def stage_corpora(
+    corpora: Sequence[Corpus], valid: Sequence[Corpus | None], folder: Path, least_held_out: int = 1
+) -> StagedCorpora:
+    staged = []
+    for number, (corpus, given) in enumerate(zip(corpora, valid, strict=True)):
+        (own := folder / str(number)).mkdir(exist_ok=True)
+        staged.append(stage_pairs(corpus, given, own, least_held_out=least_held_out))
+    return StagedCorpora(staged, reduce(_together, (each.report for each in staged)))
+
+
+def _together(first: PairReport, second: PairReport) -> PairReport:
+    def listed(*tags: str | None) -> str:
+        return ", ".join(dict.fromkeys(", ".join(map(str, tags)).split(", ")))
+
+    counts = "read", "kept", "train", "valid", "source_bytes", "target_bytes"
+    total = PairReport(
+        **{name: getattr(first, name) + getattr(second, name) for name in counts},
+        source_lang=listed(first.source_lang, second.source_lang),
+        target_lang=listed(first.target_lang, second.target_lang),
+        held_out=first.held_out and second.held_out,
+        valid_dropped=dict(Counter(first.valid_dropped) + Counter(second.valid_dropped)),
+        fingerprint=hashlib.sha256(
+            f"{first.fingerprint} {first.direction()} {second.fingerprint} {second.direction()}".encode()
+        ).hexdigest(),
+    )
+    for report in first, second:
+        for reason, count in report.dropped.items():
+            total.drop(reason, report.dropped_places.get(reason, ()), count)
+    return total
 
 
 def _spool(corpus: Corpus, path: Path, max_words: int, report: Report, allowed: str | None = None) -> Spool:
@@ -113,6 +178,10 @@ def _spool(corpus: Corpus, path: Path, max_words: int, report: Report, allowed: 
 def _decode(content: bytes) -> Pair:
     source, target, _ = content.decode().split("\n")
     return source, target
+
+
+def _decode_reversed(content: bytes) -> Pair:
+    return _decode(content)[::-1]
 
 
 def _spool_validation(valid: Corpus, corpus: Corpus, path: Path, max_words: int) -> Spool:

@@ -39,7 +39,7 @@ class Spool:
         self.path, self.report = path, report
         offsets, identities, keys, keys_of_dropped = array("q", [0]), bytearray(), bytearray(), bytearray()
         try:
-            with path.open("wb") as file, self._open_places("wt") as places:
+            with path.open("wb") as file, open_places(path, "wt") as places:
                 for place, chunks, fault, key, identity in items:
                     report.read += 1
                     if fault:
@@ -66,14 +66,15 @@ class Spool:
 
     def drop(self, reason: str, dropped: np.ndarray) -> None:
         """Count the items that a mask marks."""
-        with self._open_places("rt") as places:
+        with open_places(self.path, "rt") as places:
             named = (place[:-1] for place in compress(places, np.trim_zeros(dropped, "b").data))
             self.report.drop(reason, named, int(dropped.sum()))
 
-    def _open_places(self, mode: str) -> IO[str]:
-        """A line for each item. They differ so little that they take hardly any room once compressed."""
-        path = self.path.with_suffix(".places")
-        return gzip.open(path, mode, compresslevel=1, encoding="utf-8", errors="surrogatepass", newline="\n")  # type: ignore[return-value]
+
+def open_places(beside: Path, mode: str) -> IO[str]:
+    """A line for each item. They differ so little that they take hardly any room once compressed."""
+    path = beside.with_suffix(".places")
+    return gzip.open(path, mode, compresslevel=1, encoding="utf-8", errors="surrogatepass", newline="\n")  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,11 @@ class Selection(Generic[Example]):
                     file.seek(start)
                 position = end
                 yield file.read(end - start)
+
+    def places(self) -> Iterator[str]:
+        """Where each was read, with its line end."""
+        with open_places(self.path, "rt") as places:
+            yield from compress(places, self.chosen.data)
 
     def spread(self, most: int) -> "Selection[Example]":
         """Some that are evenly spaced."""

@@ -15,6 +15,7 @@ from headwise.attention.stores import Stores, can_rewind
 from headwise.decoding.batching import longest_first
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens, beam_search
 from headwise.decoding.constrained import Constraints, constrained_search
+from headwise.decoding.drawing import draw_samples
 from headwise.decoding.jacobi import JacobiStepper
 from headwise.decoding.mask_predict import Filler, mask_predict
 from headwise.decoding.stepper import PlainStepper, Sources, Stepper
@@ -83,6 +84,9 @@ class PlainBackend:
         if self.model.config.is_parallel:
             with self.start(sources, *size) as filler:
                 return mask_predict(cast(Filler, filler), tokens, limits, config, n_best)
+        if config.mbr and constraints is None:
+            with self.start(sources, *size) as stepper:
+                return draw_samples(stepper, sources, tokens, limits, config)
         if config.jacobi and config.beam == 1 and constraints is None and self.rewinds:
             # A guess that is taken back may still hold its place in the cache.
             with self.start(sources, rows * config.jacobi, length) as stepper:

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from headwise.addresses import conceal
-from headwise.data.batches import BatchOrder
 from headwise.data.byte_vocabularies import END_ID, learn_vocabulary
 from headwise.data.corpus import open_corpus
 from headwise.data.monolingual import list_files
@@ -36,6 +35,7 @@ from headwise.pretrained.own import own_tokens
 from headwise.pretrained.stored import SpecialTokens, StoredModel
 from headwise.tasks.lm.objective import TextObjective, rows_loss, validation_rows
 from headwise.tasks.translation.objective import PairObjective, PairValidator
+from headwise.tasks.translation.streams import Stream
 from headwise.tasks.translation.synthetic import synthetic_pairs
 from headwise.training.config import TrainingConfig
 from headwise.training.updates import Objective
@@ -236,14 +236,11 @@ class Pairs(Corpus):
 
     def objective(self, config: TrainingConfig, runtime: Runtime, most_tokens: float = math.inf) -> Objective:
         """`most_tokens` keeps to the first pairs, so that a short run can go over its data many times."""
-        pairs = self._pairs
-        # The setting alone decides whether lengths mix, so that a model that pads gets the same batches.
-        objective = PairObjective(pairs, config, runtime.device, packs=True)
+        pairs, kept = self._pairs, None
         if most_tokens < self.tokens:
-            kept = max(1, int(np.searchsorted(pairs.target_lengths.cumsum(), most_tokens)))
-            lengths = pairs.source_lengths[:kept], pairs.target_lengths[:kept]
-            objective.order = BatchOrder(*lengths, config.batch_tokens, config.seed, config.batch_by_length)
-        return objective
+            kept = np.arange(max(1, int(np.searchsorted(pairs.target_lengths.cumsum(), most_tokens))))
+        # The setting alone decides whether lengths mix, so that a model that pads gets the same batches.
+        return PairObjective([Stream(pairs, kept=kept)], config, runtime.device, packs=True)
 
     def scores(
         self, model: Transformer, config: TrainingConfig, part: Part, runtime: Runtime

@@ -23,7 +23,7 @@ from headwise.errors import HeadwiseError
 from headwise.pretrained.firefox import ALL_PAIRS, names_firefox
 from headwise.pretrained.firefox.catalogue import Catalogue
 from headwise.pretrained.firefox.releases import LICENCE
-from headwise.pretrained.opening import open_model
+from headwise.pretrained.opening import open_to_run
 from headwise.pretrained.stored import StoredModel
 from headwise.server.api.directions import Directions, Offer, offer_on_demand, offers_of
 from headwise.server.api.downloads import Downloads
@@ -102,7 +102,7 @@ class Service:
             translator = open_firefox(model, pooled)
             self.notices += translator.notices
             return self._offers_by_backend(name, translator)
-        stored = open_model(model)
+        stored = open_to_run(model)
         if stored.task == "speech":
             require_decoder()
             self.transcribers[name] = transcriber = for_task(replace(stored, name=name), runtime)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from headwise.data.vocabulary import LearnedVocabulary
 from headwise.decoding.beam import SearchConfig
 from headwise.decoding.runner import Runner
 from headwise.documents.placing import Alignment
@@ -14,6 +15,7 @@ from headwise.pretrained.stored import StoredModel
 from headwise.schema import build, require_positive
 from headwise.tasks.table import wrong_task
 from headwise.tasks.translation.alignment import align
+from headwise.tasks.translation.casing import in_usual_case
 from headwise.tasks.translation.generator import SequenceGenerator
 from headwise.tasks.translation.shortlists import shortlists_for
 from headwise.translating.backend import Backend, Candidate, Options
@@ -44,7 +46,11 @@ class EncoderDecoder(Backend):
             ) from error
         self.shortlists = shortlists_for(stored, self.search.shortlist)
         self.runner = Runner(stored.config, stored.weights, runtime)
-        self.stored = replace(stored, weights={})  # the runner has them, perhaps in a smaller form
+        if partners := [Runner(each.config, each.weights, runtime) for each in stored.partners]:
+            self.runner = self.runner.with_partners(partners)
+        self.stored = replace(
+            stored, weights={}, partners=()
+        )  # the runner has them, perhaps in a smaller form
         self.routes = [(tuple(route.sources), tuple(route.targets)) for route in stored.languages.routes]
         self.notices = tuple(filter(None, [*stored.notices, self.runner.runtime.notice]))
         if self.search.jacobi and not self.runner.backend.rewinds:
@@ -58,7 +64,8 @@ class EncoderDecoder(Backend):
 
     def translate(self, texts: Sequence[str], options: Options) -> list[list[Candidate]]:
         generator = self.generator(options)
-        rows = [row[: generator.room] for row in self.stored.vocabulary.encode(list(texts))]
+        rows = self.stored.vocabulary.encode(list(texts) if options.raw else self._as_read(texts))
+        rows = [row[: generator.room] for row in rows]
         return generator.search(rows, options.n_best)
 
     def translate_with_terms(
@@ -66,10 +73,10 @@ class EncoderDecoder(Backend):
     ) -> list[list[Candidate]]:
         from headwise.tasks.translation.terms import search_with_terms  # its word tables are slow to import
 
-        return search_with_terms(self.generator(options), texts, terms, options.n_best, drafts)
+        return search_with_terms(self.generator(options), self._as_read(texts), terms, options.n_best, drafts)
 
     def align(self, sources: list[str], targets: list[str], options: Options) -> list[Alignment]:
-        return align(self.generator(options), sources, targets)
+        return align(self.generator(options), self._as_read(sources), targets)
 
     def direction(self, source_lang: str | None, target_lang: str | None) -> tuple[str | None, str | None]:
         return self.stored.languages.choose(source_lang, target_lang, self.stored.name)[:2]
@@ -78,7 +85,13 @@ class EncoderDecoder(Backend):
         return self.stored.vocabulary.lacks(character)
 
     def count_tokens(self, texts: Sequence[str]) -> list[int]:
-        return list(map(len, self.stored.vocabulary.encode(list(texts))))
+        return list(map(len, self.stored.vocabulary.encode(self._as_read(texts))))
+
+    def _as_read(self, texts: Sequence[str]) -> list[str]:
+        """Every letter keeps its place. A published model has seen enough titles to need no help."""
+        vocabulary = self.stored.vocabulary
+        is_own = isinstance(vocabulary, LearnedVocabulary)
+        return [in_usual_case(text, vocabulary) for text in texts] if is_own else list(texts)
 
     def max_tokens(self, options: Options) -> int:
         return self.generator(options).room

@@ -5,14 +5,14 @@ there is evidence against it: it scores significantly worse, or its training pai
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple, TypeVar
 
 from sacrebleu.metrics import CHRF
 
 from headwise.data.corpus import Corpus
-from headwise.data.staging.pairs import StagedPairs, stage_pairs
+from headwise.data.staging.pairs import StagedCorpora
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
 from headwise.files import atomic
@@ -49,8 +49,8 @@ def spread(items: Sequence[Item], most: int) -> list[Item]:
 
 
 def stage_for_comparison(
-    corpus: Corpus, valid: Corpus | None, scratch: Path, base: StoredModel, out: Path
-) -> tuple[StagedPairs, dict[str, int]]:
+    stage: Callable[..., StagedCorpora], base: StoredModel, out: Path, goes_on: bool
+) -> tuple[StagedCorpora, dict[str, int]]:
     """The pairs of a fine-tuning run in `out`, and how they are split, which is part of the run's identity.
 
     More are held out than usual, except of pairs that `base` was trained on: it has learnt the further ones,
@@ -59,10 +59,10 @@ def stage_for_comparison(
     begun, of_base = _request_in(out), _request_in(Path(base.name))
     split = _split_of(begun) if "from" in begun else {"least_held_out": LEAST_HELD_OUT}
     if of_base and (earlier := _split_of(of_base)) != split:
-        staged = stage_pairs(corpus, valid, scratch, **earlier)
-        if staged.report.fingerprint == of_base.get("data"):
+        staged = stage(**earlier)
+        if goes_on or staged.report.fingerprint == of_base.get("data"):
             return staged, earlier
-    return stage_pairs(corpus, valid, scratch, **split), split
+    return stage(**split), split
 
 
 def _request_in(folder: Path) -> dict[str, Any]:

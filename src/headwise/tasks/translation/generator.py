@@ -1,7 +1,7 @@
 """One direction of a model, with the settings of its search. It checks nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from headwise.data.vocabularies import Vocabulary
@@ -11,6 +11,7 @@ from headwise.decoding.shortlist import Shortlist
 from headwise.errors import damaged_weights
 from headwise.pretrained.directions import Direction
 from headwise.pretrained.stored import SpecialTokens
+from headwise.tasks.translation.consensus import by_consensus
 from headwise.translating.backend import Candidate
 from headwise.translating.guards.spelling import GAP
 
@@ -46,7 +47,15 @@ class SequenceGenerator:
         """The best candidates for each encoded source, which must fit the room."""
         if not rows:
             return []
-        found = self.runner.search([self.framed(row) for row in rows], self.tokens, self.config, n_best)
+        sources, plain = list(map(self.framed, rows)), replace(self.config, mbr=None)
+        if not (count := self.config.mbr):
+            return self._search(sources, plain, n_best)
+        beams = self._search(sources, plain, plain.beam)
+        samples = self._search(sources, replace(self.config, beam=count), count)
+        return [by_consensus(*each)[:n_best] for each in zip(beams, samples, strict=True)]
+
+    def _search(self, sources: list[list[int]], config: SearchConfig, n_best: int) -> list[list[Candidate]]:
+        found = self.runner.search(sources, self.tokens, config, n_best)
         if not all(found):
             raise damaged_weights()
         return [self.candidates(hypotheses) for hypotheses in found]

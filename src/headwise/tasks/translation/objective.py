@@ -1,14 +1,14 @@
 """What translation asks of the trainer: a loss on batches of pairs, and scores on held-out ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from headwise.data.batches import BatchOrder
-from headwise.data.tokens import OWN_FRAME, Frame, TokenPairs
+from headwise.data.tokens import OWN_FRAME, EncodedPair, Frame
 from headwise.decoding.stepper import pad
 from headwise.engine.hardware import Runtime
 from headwise.engine.span import Context
@@ -18,6 +18,7 @@ from headwise.pretrained.stored import StoredModel
 from headwise.tasks.translation.backend import open_translator
 from headwise.tasks.translation.masked_loss import masked_pair_loss
 from headwise.tasks.translation.scoring import quick_scores
+from headwise.tasks.translation.streams import Mixture, Stream
 from headwise.training.config import TrainingConfig
 
 
@@ -45,27 +46,31 @@ def pair_loss(
 
 
 class PairObjective:
+    """Its examples are [pairs, 2, length]: each a source and a target, padded on the right."""
+
     def __init__(
-        self,
-        pairs: TokenPairs,
-        config: TrainingConfig,
-        device: torch.device,
-        packs: bool,
-        frame: Frame = OWN_FRAME,
+        self, streams: Sequence[Stream], config: TrainingConfig, device: torch.device, packs: bool
     ) -> None:
-        self.pairs, self.smoothing, self.device, self.frame = pairs, config.label_smoothing, device, frame
-        by_length = config.batch_by_length or not packs  # mixed lengths are free only with no padding
-        self.order = BatchOrder(
-            pairs.source_lengths, pairs.target_lengths, config.batch_tokens, config.seed, by_length
-        )
+        self.config, self.device, self.frame = config, device, streams[0].frame
+        self._by_length = config.batch_by_length or not packs  # mixed lengths are free only with no padding
+        self.draw_from(streams)
+
+    def draw_from(self, streams: Sequence[Stream]) -> None:
+        self.mixture = Mixture(streams, self.config.batch_tokens, self.config.seed, self._by_length)
 
     def batch(self, step: int) -> tuple[np.ndarray, int]:
-        rows = self.order.rows(step)
-        return rows, int(self.pairs.target_lengths[rows].sum())
+        pairs = self.mixture.pairs(step)
+        examples = pad([side for pair in pairs for side in pair], self.frame.pad)
+        return examples.reshape(len(pairs), 2, -1), sum(len(target) for _, target in pairs)
+
+    def sides(self, examples: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The sources and the targets, each no wider than it needs to be."""
+        widths = (examples != self.frame.pad).any(0).sum(1)
+        source, target = (torch.from_numpy(examples[:, side, : widths[side]]).long() for side in (0, 1))
+        return source.to(self.device), target.to(self.device)
 
     def loss(self, model: Transformer, examples: np.ndarray) -> tuple[Tensor, Tensor]:
-        source, target = (torch.from_numpy(side).to(self.device) for side in self.pairs.take(examples))
-        return pair_loss(model, source, target, self.smoothing, self.frame)
+        return pair_loss(model, *self.sides(examples), self.config.label_smoothing, self.frame)
 
 
 class PairValidator:
@@ -88,7 +93,7 @@ class PairValidator:
         )
 
     def validate(self, weights: Mapping[str, Tensor]) -> dict[str, float]:
-        loss = self._likelihood(weights)
+        loss = self.likelihood(weights)
         if not np.isfinite(loss):
             return {"loss": loss}
         translator = open_translator(replace(self.model, weights=weights), self.runtime)
@@ -103,10 +108,11 @@ class PairValidator:
         return {"loss": loss, "bleu": bleu, "chrf": chrf}
 
     @torch.inference_mode()
-    def _likelihood(self, weights: Mapping[str, Tensor]) -> float:
+    def likelihood(self, weights: Mapping[str, Tensor], encoded: list[EncodedPair] | None = None) -> float:
+        """The loss for each token of its own pairs, or of those that are given."""
         device, room = self.runtime.device, longest_target(self.model.config)
         model = Transformer(self.model.config, weights).to(device).eval()
-        encoded = self.frame.encode(self.model.vocabulary, self.pairs)
+        encoded = encoded or self.frame.encode(self.model.vocabulary, self.pairs)
         pairs = sorted(
             ((source[:room], target[:room]) for source, target in encoded), key=lambda pair: len(pair[1])
         )
@@ -117,3 +123,18 @@ class PairValidator:
             with self.runtime.autocast():
                 total += float(pair_loss(model, source, target, 0.0, self.frame, same_masks)[1])
         return total / sum(len(target) for _, target in pairs)
+
+
+class DirectionsValidator:
+    """The mean scores of several directions, and each one's own, as in "bleu en → de"."""
+
+    def __init__(self, validators: Sequence[PairValidator]) -> None:
+        self.validators = {"{} → {}".format(*each.languages): each for each in validators}
+
+    def validate(self, weights: Mapping[str, Tensor]) -> dict[str, float]:
+        found = {direction: each.validate(weights) for direction, each in self.validators.items()}
+        common = [name for name in ("loss", "bleu", "chrf") if all(name in each for each in found.values())]
+        means = {name: fmean(each[name] for each in found.values()) for name in common}
+        return means | {
+            f"{name} {direction}": found[direction][name] for direction in found for name in common
+        }

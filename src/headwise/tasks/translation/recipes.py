@@ -4,9 +4,11 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from headwise.data.vocabulary import LearnedVocabulary
 from headwise.decoding.beam import SearchConfig, require_used
 from headwise.decoding.mask_predict import USUAL_PASSES
 from headwise.engine.hardware import Runtime
+from headwise.errors import HeadwiseError
 from headwise.model.config import ModelConfig, preset_shape
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.recipes import continued_shape, optimization
@@ -27,6 +29,9 @@ EXPORTABLE: dict[str, Any] = {
 }
 
 
+_DROPOUTS = "dropout", "embedding_dropout"
+
+
 @dataclass(frozen=True)
 class Plan:
     model: ModelConfig
@@ -41,19 +46,33 @@ def make_plan(
     ranks: int,
     base: StoredModel | None = None,
     teacher: StoredModel | None = None,
+    *,
+    uses: float = 1,
+    epochs_before: float | None = None,
 ) -> Plan:
-    """`text_bytes` is the size of the training text, both sides together."""
-    resources = Resources(text_bytes, runtime, ranks, settings.training)
-    if base is not None:
+    """`text_bytes` is the size of the training text, both sides together. An epoch is `uses` times that.
+
+    With `epochs_before`, the base was new when it trained for so long, and goes on with a new model's recipe.
+    """
+    resources = Resources(text_bytes, runtime, ranks, settings.training, uses)
+    if base is not None and epochs_before is not None:
+        model, training, search = _further(settings, resources, base, teacher, epochs_before)
+    elif base is not None:
         model, training, search = _continued(settings, resources, base)
     elif settings.recipe == "paper":
         model, training, search = _paper(settings)
     else:
         model, training, search = _fast(settings, resources, teacher)
     if teacher is not None:
-        training["teacher_beam"] = teacher_beam(settings)
+        training["teacher_beam"] = teacher_search(settings)["beam"]
     shape = ModelConfig(**(model if base else model | settings.model))  # a base's have been fitted to it
     require_used(settings.search, shape)
+    if settings.training.get("roughening") and base and not isinstance(base.vocabulary, LearnedVocabulary):
+        raise HeadwiseError(
+            f"roughening needs a vocabulary that headwise learnt, and {base.name} has another."
+        )
+    if settings.training.get("drop_misaligned") and (teacher or shape.is_parallel):
+        raise HeadwiseError("drop_misaligned is not for a run with --teacher or mask-predict. Leave it out.")
     return Plan(
         shape,
         TrainingConfig(**(training | settings.training)),
@@ -61,9 +80,10 @@ def make_plan(
     )
 
 
-def teacher_beam(settings: Settings) -> int:
+def teacher_search(settings: Settings) -> dict[str, Any]:
     """Greedy targets are quick to make. A parallel student is meant to match its teacher's beam search."""
-    return settings.training.get("teacher_beam", 4 if _is_parallel(settings) else 1)
+    beam = settings.training.get("teacher_beam", 4 if _is_parallel(settings) else 1)
+    return {"beam": beam} | ({"mbr": mbr} if (mbr := settings.training.get("teacher_mbr")) else {})
 
 
 def _is_parallel(settings: Settings) -> bool:
@@ -81,7 +101,9 @@ def _paper(settings: Settings) -> Choices:
     return preset_shape(preset), training | {"valid_examples": 3000}, {}
 
 
-def _fast(settings: Settings, resources: Resources, teacher: StoredModel | None) -> Choices:
+def _fast(
+    settings: Settings, resources: Resources, teacher: StoredModel | None, epochs_before: float = 0
+) -> Choices:
     if settings.preset:
         shape = preset_shape(settings.preset)
     else:
@@ -92,20 +114,34 @@ def _fast(settings: Settings, resources: Resources, teacher: StoredModel | None)
     shape = {"d_ff": 4 * width} | EXPORTABLE | shape
     batch_tokens, steps, epochs = resources.outlook(ModelConfig(**(shape | settings.model)))
 
+    all_epochs = epochs + epochs_before
     if _is_parallel(settings):  # only the hidden half of each target teaches
-        epochs /= 2
+        all_epochs /= 2
     # Text that is seen once cannot be overfitted, and the need for dropout grows with each doubling.
-    dropout = min(max(0.07 * math.log2(epochs / 1.6), 0), 0.3)
+    dropout = min(max(0.07 * math.log2(all_epochs / 1.6), 0), 0.3)
     # A teacher's targets have less noise to fit.
     dropout = settings.model.get("dropout", round(dropout / 2 if teacher else dropout, 2))
     # While embeddings are small, the noise from dropping parts of the positions would drown the words.
     # Over many epochs, though, a model learns its corpus by heart unless they are dropped too.
-    on_embeddings = min(round(max(0.15 * math.log2(epochs / 8), 0), 2), dropout)
+    on_embeddings = min(round(max(0.15 * math.log2(all_epochs / 8), 0), 2), dropout)
     model = shape | {"dropout": dropout, "embedding_dropout": on_embeddings}
     training = optimization(settings, width, steps, epochs, new=True)
     training |= {"batch_tokens": batch_tokens, "batch_by_length": False}
-    passes = USUAL_PASSES if _is_parallel(settings) else None
-    return model, training, {"max_length_ratio": 2.0, "max_length_extra": 10, "passes": passes}
+    # Altered pairs are cheap once the real ones repeat, but in a first epoch they take new ones' places.
+    training["roughening"] = 0.0 if _is_parallel(settings) else round(min(0.06 * all_epochs, 0.3), 2)
+    training["drop_misaligned"] = not (teacher or _is_parallel(settings))
+    search = {"passes": USUAL_PASSES} if _is_parallel(settings) else {"length_penalty": 1.0}
+    return model, training, search | {"max_length_ratio": 2.0, "max_length_extra": 10}
+
+
+def _further(
+    settings: Settings, resources: Resources, base: StoredModel, teacher: StoredModel | None, epochs: float
+) -> Choices:
+    """The shape stays, and dropout is chosen again for all the epochs."""
+    shape = {name: value for name, value in asdict(base.config).items() if name not in _DROPOUTS}
+    dropouts = {name: value for name, value in settings.model.items() if name in _DROPOUTS}
+    model, training, _ = _fast(replace(settings, model=shape | dropouts), resources, teacher, epochs)
+    return model | shape | dropouts, training, dict(base.search)
 
 
 def _continued(settings: Settings, resources: Resources, base: StoredModel) -> Choices:

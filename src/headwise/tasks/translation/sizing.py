@@ -37,10 +37,11 @@ class Resources:
     runtime: Runtime
     ranks: int
     given: dict[str, Any]  # the user's training settings, the budget among them
+    uses: float = 1  # of the text in an epoch: 2 for both directions
 
     @property
     def corpus_tokens(self) -> float:
-        return self.text_bytes / 2 / BYTES_PER_TOKEN
+        return self.uses * self.text_bytes / 2 / BYTES_PER_TOKEN
 
     def largest_shape(self, teacher: ModelConfig | None = None) -> dict[str, Any]:
         """The last shape on the ladder that should beat the one before it."""

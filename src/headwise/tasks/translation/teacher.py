@@ -2,12 +2,14 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from headwise.data.corpus import Corpus, open_corpus, table_reader
 from headwise.data.parts import Part, Record, language_of_file
@@ -65,9 +67,15 @@ class Teacher:
     """Translates each sentence once, and keeps the results at `path` for a run that resumes."""
 
     def __init__(
-        self, model: StoredModel, languages: LanguagePair, beam: int, runtime: Runtime, path: Path
+        self,
+        model: StoredModel,
+        languages: LanguagePair,
+        search: Mapping[str, Any],
+        runtime: Runtime,
+        path: Path,
     ) -> None:
-        self.model, self.beam, self.runtime, self.path = model, beam, runtime, path
+        self.model, self.name = replace(model, search={**model.search, **search}), model.name
+        self.runtime, self.path = runtime, path
         self.languages = languages if model.languages.routes else (None, None)
 
     def translate(self, sources: Iterable[str], count: int, say: Say) -> None:
@@ -80,12 +88,10 @@ class Teacher:
                 if not (new := [source for source in chunk if self._find(saved, source) is None]):
                     continue
                 if translator is None:
-                    say(f"{self.model.name} is translating the text. --minutes does not count this time.")
+                    say(f"{self.name} is translating the text. --minutes does not count this time.")
                     translator = open_translator(self.model, self.runtime)
                     start = last_line = monotonic()
-                results = translator.translate(
-                    new, source_lang=source_lang, target_lang=target_lang, beam=self.beam
-                )
+                results = translator.translate(new, source_lang=source_lang, target_lang=target_lang)
                 texts = (result.text if FAULTS.isdisjoint(result.flags) else "" for result in results)
                 with saved:
                     rows = zip(map(self._key, new), texts, strict=True)

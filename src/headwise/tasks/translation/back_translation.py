@@ -1,0 +1,105 @@
+"""Tagged back-translation (Caswell et al. 2019, arXiv 1906.06442), by the model that is being trained.
+
+It learns the reverse direction too, and from time to time writes sources for the text that it is about to
+learn from. So there is no second model, and no time goes on text that the budget would never reach.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from headwise.addresses import conceal
+from headwise.data.corpus import Corpus, table_reader
+from headwise.data.parts import Part, Record, language_of_file
+from headwise.data.staging.pairs import Pair, StagedPairs, stage_pairs
+from headwise.data.streams import content_name
+from headwise.data.text import read_lines
+from headwise.data.tokens import EncodedPair, Frame, TokenPairs
+from headwise.decoding.beam import SearchConfig, Tokens
+from headwise.decoding.runner import Runner
+from headwise.documents.formats import SUFFIXES
+from headwise.documents.inline import spelled
+from headwise.documents.sentences import Part as SentencePart
+from headwise.documents.sentences import sentences
+from headwise.engine.hardware import Runtime
+from headwise.errors import HeadwiseError
+from headwise.languages import agree
+from headwise.pretrained.stored import StoredModel
+
+# It begins at this share of the budget, or after so many epochs of the real pairs, if that is sooner.
+FIRST_SHARE, FIRST_EPOCHS = 0.35, 15
+# From then on, the weights in each batch of the real pairs, of the same reversed, and of those that it made.
+REAL_WEIGHT, REVERSED_WEIGHT, MADE_WEIGHT = 0.3, 0.15, 0.55
+USES_OF_PAIRS = 3  # a run has about so many tokens for each that is a real pair's target
+_LONGEST_SENTENCE = 400  # characters; a longer line is taken for a paragraph
+_GREEDY = SearchConfig(beam=1, max_length_ratio=1.5, max_length_extra=5)
+
+
+def open_monolingual(paths: Sequence[str], language: str | None, encoding: str) -> Corpus | None:
+    """Cleaning wants pairs, so each sentence is both sides of one."""
+
+    def sentences_of(path: str) -> Iterator[Record]:
+        for number, line in enumerate(read_lines(path, encoding), 1):
+            parts = (
+                sentences((line,), language)
+                if len(line) > _LONGEST_SENTENCE
+                else [SentencePart((line,), True)]
+            )
+            yield from (
+                (number, text, text) for content, is_prose in parts if is_prose and (text := spelled(content))
+            )
+
+    names = tuple(map(conceal, paths))
+    for path in names:
+        if table_reader(path) or content_name(path).suffix.lower() in SUFFIXES.keys() - {".txt"}:
+            raise HeadwiseError(
+                f"{path} is not plain text. Give --monolingual a sentence or a paragraph on each line."
+            )
+        if not agree(named := language_of_file(path), language):
+            raise HeadwiseError(
+                f"The name of {path} says that it is {named}. Give --monolingual text in the target "
+                f"language, {language}."
+            )
+    parts = tuple(Part(path, (language, language), partial(sentences_of, path)) for path in names)
+    return Corpus(names, language, language, parts) if names else None
+
+
+def stage_monolingual(text: Corpus, valid: Sequence[Pair], scratch: Path) -> StagedPairs:
+    """Without the targets of the validation pairs."""
+    targets = Part("validation", text.languages, lambda: ((0, target, target) for _, target in valid))
+    (folder := scratch / "monolingual").mkdir(exist_ok=True)
+    return stage_pairs(text, replace(text, parts=(targets,)), folder)
+
+
+@dataclass(frozen=True)
+class BackTranslator:
+    model: StoredModel
+    text: TokenPairs  # its targets are the sentences
+    forward: Frame  # with the tag
+    backward: Frame
+    runtime: Runtime
+    max_length: int
+
+    def next_rows(self, used: int, tokens: float, seed: int) -> np.ndarray:
+        """About so many tokens of sentences, after the first `used` of a shuffled and endless order."""
+        order = np.roll(np.random.default_rng(seed).permutation(len(self.text)), -used)
+        return order[: 1 + np.searchsorted(self.text.target_lengths[order].cumsum(), tokens)]
+
+    def pairs(self, weights: Mapping[str, Tensor], rows: np.ndarray) -> list[EncodedPair]:
+        """A sentence whose source does not come to an end is left out, since the model has looped."""
+        config, special = self.model.config, self.model.tokens
+        targets = [self.forward.within(*pair)[1] for pair in self.text.lists(rows)]
+        sources = [self.backward.around(target, [])[0][: self.max_length] for target in targets]
+        tokens = Tokens(special.start, special.eos, config.vocab_size, special.banned, special.mask)
+        found = Runner(config, weights, self.runtime).search(sources, tokens, _GREEDY)
+        made = [
+            self.forward.around(best.tokens, target)
+            for target, hypotheses in zip(targets, found, strict=True)
+            for best in hypotheses
+            if best.ended
+        ]
+        return [pair for pair in made if len(pair[0]) <= self.max_length]

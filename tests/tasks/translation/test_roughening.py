@@ -1,0 +1,125 @@
+"""Pairs that are altered to be like real text, and titles that are read in their usual case."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+
+from headwise import HeadwiseError
+from headwise.data.tokens import Frame, TokenPairs
+from headwise.data.vocabulary import LearnedVocabulary
+from headwise.engine.hardware import Runtime
+from headwise.tasks.settings import gather
+from headwise.tasks.translation.backend import open_translator
+from headwise.tasks.translation.casing import in_usual_case
+from headwise.tasks.translation.lexicon import Lexicon
+from headwise.tasks.translation.recipes import make_plan
+from headwise.tasks.translation.roughening import Roughener, roughen
+from headwise.tasks.translation.synthetic import synthetic_pairs
+from headwise.translating.backend import Options
+
+CPU = Runtime(torch.device("cpu"), "fp32", 1)
+PAIRS = list(synthetic_pairs(1500))
+
+
+@pytest.fixture(scope="module")
+def lexicon():
+    return Lexicon(PAIRS)
+
+
+@pytest.fixture(scope="module")
+def vocabulary():
+    return LearnedVocabulary.learn([text for pair in PAIRS for text in pair], 1000)
+
+
+def test_links_follow_a_known_dictionary_whatever_the_order():
+    """Each source word has one or two target words, and the target runs backwards."""
+    chance = Random(0)
+    dictionary = {f"s{n}": f"t{n}" if n % 3 else f"t{n} u{n}" for n in range(120)}
+    sources = [chance.sample(list(dictionary), 6) for _ in range(2000)]
+    pairs = [(" ".join(words), " ".join(map(dictionary.get, words[::-1]))) for words in sources]
+    lexicon = Lexicon(pairs)
+    found = {
+        (ours[link.source], theirs[link.target])
+        for ours, theirs in pairs
+        for link in lexicon.links(ours, theirs)
+    }
+    assert found <= set(dictionary.items()) and len(found) == 80  # less the forty commonest
+
+
+def test_stand_ins_and_numbers_are_on_both_sides_and_a_stop_goes_from_both(lexicon):
+    chance, seen = Random(0), Counter()
+    for pair in PAIRS:
+        source, target = roughen(*pair, lexicon, chance)[0]
+        stand_ins = re.findall(r"\bX\d\b", source)
+        assert (
+            stand_ins
+            == [f"X{n + 1}" for n in range(len(stand_ins))]
+            == sorted(re.findall(r"\bX\d\b", target))
+        )
+        numbers = re.findall(r"\b\d+\b", source)
+        assert sorted(numbers) == sorted(re.findall(r"\b\d+\b", target))
+        assert source.endswith(".") == target.endswith(".")
+        seen.update(stand_in=bool(stand_ins), number=bool(numbers), bare=source[-1].isalnum())
+        seen.update(respelt=source != pair[0] and target == pair[1])
+    assert min(seen.values()) > 30
+
+
+def test_any_text_can_be_roughened():
+    odd = [
+        ("", "."),
+        ("...", "…"),
+        ("犬が走る。", "A dog runs."),
+        ("İİİ ß", "İİİ ß"),
+        ("a", "a"),
+        ("12 X1", "X1 12"),
+    ]
+    for pairs in odd, odd[:2]:
+        lexicon, chance = Lexicon(pairs * 3), Random(0)
+        for pair in pairs * 50:
+            source, target = roughen(*pair, lexicon, chance)[0]
+            assert bool(source) == bool(pair[0]) and target
+
+
+def test_a_batch_keeps_its_frames_and_limit_and_repeats_with_its_seed(vocabulary, tmp_path):
+    frame = Frame(before_source=(21,))
+    pairs = TokenPairs.write(PAIRS, vocabulary, tmp_path / "tokens", 24, frame)
+    batch, alter = pairs.lists(np.arange(400)), Roughener(pairs, frame, vocabulary, 0.5, 24)
+    altered = alter(batch, Random(1))
+    assert altered == alter(batch, Random(1)) != alter(batch, Random(2))
+    assert 0.4 < np.mean([pair in altered for pair in batch]) < 0.75
+    for source, target in altered:
+        assert (source[0], source[-1], target[-1]) == (21, 2, 2) and max(len(source), len(target)) <= 24
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("The Old Man Sleeps in the Garden", "The old man sleeps in the garden"),
+        ("The Dog Follows Okonkwo.", "The dog follows Okonkwo."),
+        ("The Dog follows the Man.", "The Dog follows the Man."),
+        ("Der Hund sieht die Katze.", "Der Hund sieht die Katze."),
+        ("Der Hund und die Katze", "Der Hund und die Katze"),
+        ("The Dog", "The Dog"),
+    ],
+)
+def test_only_the_known_words_of_a_title_are_lowered(vocabulary, written, read):
+    assert in_usual_case(written, vocabulary) == read
+
+
+def test_a_title_is_translated_as_its_sentence_unless_raw(random_model, vocabulary):
+    model = replace(random_model(vocab_size=len(vocabulary)), vocabulary=vocabulary)
+    backend = open_translator(model, CPU).backend
+    for raw in False, True:
+        title, sentence = backend.translate(["The Old Man Sleeps", "The old man sleeps"], Options(raw=raw))
+        assert (title[0].score == pytest.approx(sentence[0].score)) != raw
+
+
+def test_a_published_vocabulary_cannot_be_roughened(random_model):
+    base = replace(random_model(), vocabulary=random_model(encoder_layers=0).vocabulary)
+    with pytest.raises(HeadwiseError, match="roughening needs a vocabulary that headwise learnt"):
+        make_plan(gather(None, {"roughening": 0.2}), 10**6, CPU, 1, base)

@@ -1,0 +1,114 @@
+"""One translator for both ways, or for several pairs of languages."""
+
+import json
+from collections import Counter
+
+import pytest
+
+import headwise
+from headwise import HeadwiseError
+from headwise.data.corpus import open_corpora
+from headwise.tasks.translation.objective import PairObjective
+from headwise.tasks.translation.synthetic import synthetic_pairs
+
+pytestmark = pytest.mark.usefixtures("no_curves")
+NUMBERS = {
+    "en": ["one", "two", "three", "four", "five", "six"],
+    "de": ["eins", "zwei", "drei", "vier", "fünf", "sechs"],
+    "fr": ["un", "deux", "trois", "quatre", "cinq", "sept"],
+}
+
+
+def counting(folder, source, target, count):
+    """Three digits in words, so that one source has another answer in each language."""
+    files = [folder / f"{source}{target}.{language}" for language in (source, target)]
+    for file in files:
+        words = NUMBERS[file.suffix[1:]]
+        lines = (f"{words[n // 36]} {words[n // 6 % 6]} {words[n % 6]}\n" for n in range(count))
+        file.write_text("".join(lines), encoding="utf-8")
+    return files
+
+
+@pytest.fixture(scope="module")
+def several(tmp_path_factory, toy):
+    folder = tmp_path_factory.mktemp("several")
+    data = [*counting(folder, "en", "de", 216), *counting(folder, "en", "fr", 216)]
+    settings = toy | {"dropout": 0.0, "roughening": 0.0, "valid_examples": 16}
+    headwise.train(data, folder / "model", both_directions=True, steps=300, settings=settings, quiet=True)
+    return folder / "model"
+
+
+@pytest.mark.parametrize(("source", "target"), [("en", "de"), ("de", "en"), ("en", "fr"), ("fr", "en")])
+def test_the_flags_choose_among_its_directions(several, cli, source, target):
+    asked, wanted = (" ".join(NUMBERS[language][n] for n in (3, 0, 4)) for language in (source, target))
+    flags = "--source-lang", source, "--target-lang", target
+    assert cli("translate", several, *flags, "--raw", stdin=asked.encode())[:2] == (0, wanted + "\n")
+    assert f"{source} → {target}: BLEU" in (several / "README.md").read_text(encoding="utf-8")
+
+
+def test_a_direction_that_it_never_learnt_is_refused(several):
+    translator = headwise.load(several)
+    with pytest.raises(HeadwiseError, match="does not translate from de into fr"):
+        translator.translate("eins", source_lang="de", target_lang="fr")
+    with pytest.raises(HeadwiseError, match="needs --target-lang"):
+        translator.translate("one", source_lang="en")
+
+
+def test_it_is_not_exported_without_its_marks(several, cli, tmp_path):
+    code, _, error = cli("export", several, "--format", "transformers", "--out", tmp_path / "out")
+    assert code == 2 and "writes several languages" in error
+
+
+def test_a_small_pair_is_sampled_up_by_the_root_of_its_size(tmp_path, toy, monkeypatch):
+    data = [*counting(tmp_path, "en", "de", 216), *counting(tmp_path, "en", "fr", 25)]
+    marks, loss = Counter(), PairObjective.loss
+
+    def recording(self, model, examples):
+        marks.update(examples[:, 0, 0].tolist())
+        return loss(self, model, examples)
+
+    monkeypatch.setattr(PairObjective, "loss", recording)
+    headwise.train(data, tmp_path / "model", steps=30, settings=toy | {"roughening": 0.0}, quiet=True)
+    (_, german), (_, french) = marks.most_common()
+    assert german / french == pytest.approx((212 / 24) ** 0.5, rel=0.25)
+
+
+def test_files_are_gathered_by_their_languages(tmp_path):
+    (table := tmp_path / "more.tsv").write_text("fr\ten\nchat\tcat\n")
+    (unnamed := tmp_path / "unnamed.tsv").write_text("a dog\tein Hund\n")
+    german, french = counting(tmp_path, "en", "de", 2), counting(tmp_path, "en", "fr", 1)
+    paths = list(map(str, [*german, *french, table, *german]))
+    first, second = open_corpora(paths)
+    assert (first.languages, len(list(first.pairs()))) == (("en", "de"), 4)
+    assert list(second.pairs()) == [("one one one", "un un un"), ("cat", "chat")]
+    with pytest.raises(HeadwiseError, match=r"unnamed\.tsv does not say which"):
+        open_corpora([*paths, str(unnamed)])
+    with pytest.raises(HeadwiseError, match="says that it is fr, but the target language is de"):
+        open_corpora(paths, target_lang="de")
+    with pytest.raises(HeadwiseError, match="says that it is de, but the source language is en"):
+        open_corpora(list(map(str, [*german, *german[::-1]])))
+
+
+def test_data_reports_all_pairs_and_takes_validation_for_one(tmp_path, cli):
+    data = [*counting(tmp_path, "en", "de", 100), *counting(tmp_path, "en", "fr", 50)]
+    (valid := tmp_path / "valid.tsv").write_text("en\tfr\none one two\tun un deux\n")
+    report = json.loads(cli("data", *data, "--valid", valid, "--json")[1])
+    assert (report["target_lang"], report["read"], report["valid"]) == ("de, fr", 150, 3)
+    assert report["dropped_places"]["overlap"] == [f"{data[2]}:2"]
+
+
+def test_both_directions_needs_the_languages_and_a_base_that_has_them(tmp_path, corpus, trained):
+    (table := tmp_path / "pairs.tsv").write_text(
+        "".join(f"{a}\t{b}\n" for a, b in synthetic_pairs(20)), "utf-8"
+    )
+    with pytest.raises(HeadwiseError, match="must know their languages"):
+        headwise.train(table, tmp_path / "model", both_directions=True, steps=1)
+    with pytest.raises(HeadwiseError, match="does not translate from de into en"):
+        headwise.train(corpus, tmp_path / "model", from_model=trained, both_directions=True, steps=1)
+
+
+def test_a_model_of_several_directions_is_adapted_and_compared_in_each(several, tmp_path):
+    data = counting(tmp_path, "en", "fr", 64)
+    headwise.train(data, tmp_path / "tuned", from_model=several, both_directions=True, steps=2, quiet=True)
+    rows = json.loads((tmp_path / "tuned" / "training.json").read_text())["result"]["comparison"]["sets"]
+    assert [row["name"] for row in rows] == ["en → fr, in the domain", "fr → en, in the domain"]

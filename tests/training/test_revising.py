@@ -1,0 +1,106 @@
+"""Runs in which the model revises its own data: it back-translates, and drops misaligned pairs."""
+
+import json
+import random
+import shutil
+
+import pytest
+
+import headwise
+from headwise import HeadwiseError
+from headwise.tasks.translation import revising
+from headwise.tasks.translation.back_translation import BackTranslator, open_monolingual
+from headwise.tasks.translation.objective import PairObjective
+from headwise.tasks.translation.synthetic import synthetic_pairs
+
+pytestmark = pytest.mark.usefixtures("no_curves")
+
+
+def write(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+@pytest.fixture
+def german(tmp_path):
+    return write(tmp_path / "text.de", [target for _, target in synthetic_pairs(500)])
+
+
+@pytest.fixture
+def train(corpus, toy, german, monkeypatch):
+    monkeypatch.setattr(revising, "SHORTEST_ROUND", 10)
+
+    def run(out, **changes):
+        settings = toy | {"steps": 60, "checkpoint_seconds": 0} | changes
+        headwise.train(corpus, out, monolingual=german, settings=settings, threads=1, quiet=True)
+        return (out / "model.safetensors").read_bytes()
+
+    return run
+
+
+def test_made_pairs_are_tagged_have_real_targets_and_are_learnt_from(train, tmp_path, german, monkeypatch):
+    made, seen, pairs, loss = [], set(), BackTranslator.pairs, PairObjective.loss
+
+    def making(self, weights, rows):
+        made.extend(found := pairs(self, weights, rows))
+        return found
+
+    def recording(self, model, examples):
+        seen.update(tuple(row[row != self.frame.pad].tolist()) for row in examples[:, 0])
+        return loss(self, model, examples)
+
+    monkeypatch.setattr(BackTranslator, "pairs", making)
+    monkeypatch.setattr(PairObjective, "loss", recording)
+    train(tmp_path / "model", steps=120)
+    translator = headwise.load(tmp_path / "model")
+    vocabulary = translator.backend.stored.vocabulary
+    sources = {tuple(source) for source, _ in made}
+    assert len(sources) > 20 and len(seen & sources) > 0.7 * len(sources)
+    assert {vocabulary.pieces()[source[0]] for source, _ in made} == {"<placeholder0>"}
+    assert set(vocabulary.decode([target for _, target in made])) <= set(
+        german.read_text("utf-8").splitlines()
+    )
+    assert (translator.source_langs, translator.target_langs) == (("en",), ("de",))
+    # The corpus is the text's first 300 lines, and six of them are held out.
+    assert json.loads((tmp_path / "model" / "training.json").read_text())["tokens"]["monolingual"] == 494
+
+
+def test_back_translation_resumes_to_the_same_weights_and_only_with_the_same_text(
+    train, tmp_path, stop_at, german
+):
+    out = tmp_path / "stopped"
+    stop_at(45, lambda: train(out))
+    shutil.rmtree(sorted((out / "checkpoints").glob("step-*"))[-1])  # as if it had been killed
+    text = german.read_text("utf-8")
+    german.write_text(text + "Noch ein Satz.\n", "utf-8")
+    with pytest.raises(HeadwiseError, match="the text given to --monolingual differs"):
+        train(out)
+    german.write_text(text, "utf-8")
+    assert train(out) == train(tmp_path / "unbroken")
+
+
+def test_monolingual_text_is_read_by_sentences_and_must_be_in_the_target_language(tmp_path):
+    sentences = [target for _, target in synthetic_pairs(30)]
+    text = open_monolingual([str(write(tmp_path / "book.txt", [" ".join(sentences)]))], "de", "utf-8")
+    assert [target for _, target in text.pairs()] == sentences
+    with pytest.raises(HeadwiseError, match="says that it is en"):
+        open_monolingual([str(write(tmp_path / "book.en", ["A dog."]))], "de", "utf-8")
+    with pytest.raises(HeadwiseError, match="is not plain text"):
+        open_monolingual([str(write(tmp_path / "page.html", ["<p>Hund</p>"]))], "de", "utf-8")
+
+
+@pytest.mark.parametrize("shuffled", [0, 1000])
+def test_shuffled_targets_are_found_and_listed_and_a_clean_corpus_is_kept(tmp_path, toy, shuffled):
+    sources, targets = map(list, zip(*synthetic_pairs(3000), strict=True))
+    sources[5] += " and so on" * 20  # it is too long in tokens, which shifts the rows after it
+    targets[5] += " und so fort" * 20
+    spoilt = random.Random(0).sample(range(10, 3000), shuffled)
+    for line, target in zip(spoilt, [targets[line] for line in spoilt[1:] + spoilt[:1]], strict=True):
+        targets[line] = target
+    data = [write(tmp_path / "pairs.en", sources), write(tmp_path / "pairs.de", targets)]
+    settings = toy | {"d_model": 64, "d_ff": 128, "dropout": 0.0, "batch_tokens": 400, "max_length": 60}
+    headwise.train(data, tmp_path / "model", steps=720, settings=settings, threads=1, quiet=True)
+    listing = tmp_path / "model" / "misaligned.txt"
+    listed = set(listing.read_text().split()) if listing.exists() else set()
+    wanted = {f"pairs.en:{line + 1}" for line in spoilt}
+    assert len(listed - wanted) <= 0.1 * shuffled and len(wanted - listed) <= 0.15 * shuffled
