@@ -26,7 +26,7 @@ import headwise
 from headwise.data.images import image_files, read_picture
 from headwise.data.text import read_lines
 from headwise.engine.int8.matrix import checked_target
-from headwise.engine.int8.targets import VNNI
+from headwise.engine.vector.targets import VNNI
 
 LEAST_UNCHANGED, MOST_GROWTH = 0.99, 1.05
 PREDICT = """

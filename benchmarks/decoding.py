@@ -96,10 +96,10 @@ def products_run(threads):
     import numpy as np
     import torch
 
-    from headwise.engine.int8.compiler import Call
     from headwise.engine.int8.matrix import Matrix, checked_target, new_quantized
     from headwise.engine.int8.product import product
     from headwise.engine.int8.program import Program
+    from headwise.engine.vector.compiler import Call
 
     matrix, rows, repeats = Matrix(torch.randn(256 * threads, 512), checked_target()), 48, 5000
     x = new_quantized(rows, 512)

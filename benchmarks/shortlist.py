@@ -70,7 +70,8 @@ def counted_lists(args, commonest):
 
 def ours(args, model, beam, shortlist):
     import headwise
-    from headwise.engine.int8 import matrix, targets
+    from headwise.engine.int8 import matrix
+    from headwise.engine.vector import targets
 
     if args.isa == "avx512":  # no setting of PyTorch's turns off only VNNI
         matrix.checked_target = lambda: targets.AVX512

@@ -25,7 +25,7 @@ from headwise.decoding.stepper import PADDING, PlainStepper
 from headwise.engine.fast_paths import NoFastPath
 from headwise.engine.hardware import Runtime
 from headwise.engine.int8 import recording
-from headwise.engine.int8.targets import host_targets
+from headwise.engine.vector.targets import host_targets
 from headwise.lab.conformance.specimen import Trial
 from headwise.model.transformer import Transformer
 from headwise.registry import entries, layers, registered

@@ -18,7 +18,7 @@ from headwise.decoding.runner import Runner
 from headwise.decoding.stepper import PADDING, PlainStepper
 from headwise.engine.hardware import Runtime
 from headwise.engine.int8 import matrix, scores
-from headwise.engine.int8.targets import host_targets
+from headwise.engine.vector.targets import host_targets
 from headwise.model.transformer import Transformer
 
 pytestmark = pytest.mark.skipif(not host_targets(), reason="this processor has no int8 kernels")

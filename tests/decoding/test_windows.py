@@ -13,8 +13,8 @@ from headwise.attention.stores import MAX_REWIND
 from headwise.decoding.runner import Runner
 from headwise.decoding.stepper import PADDING
 from headwise.engine.hardware import Runtime
-from headwise.engine.int8.targets import host_targets
 from headwise.engine.int8.window import Window
+from headwise.engine.vector.targets import host_targets
 from headwise.model.transformer import Transformer
 
 pytestmark = pytest.mark.skipif(not host_targets(), reason="this processor has no int8 kernels")

@@ -8,15 +8,16 @@ import torch
 from headwise import engine
 from headwise.engine import plain
 from headwise.engine.fast_paths import NoFastPath
-from headwise.engine.int8 import compiler, rows
-from headwise.engine.int8.compiler import Call
+from headwise.engine.int8 import rows
 from headwise.engine.int8.matrix import Matrix, extremes, integer_product, is_exact, new_quantized
 from headwise.engine.int8.product import product
 from headwise.engine.int8.program import Program
 from headwise.engine.int8.recording import Recording, resolve
 from headwise.engine.int8.scores import Ranker
 from headwise.engine.int8.sparse import SparseMatrix, sparse_product
-from headwise.engine.int8.targets import AVX2, Coding, host_targets
+from headwise.engine.vector import compiler
+from headwise.engine.vector.compiler import Call
+from headwise.engine.vector.targets import AVX2, Coding, host_targets
 
 
 @pytest.fixture(params=host_targets(), ids=lambda target: target.name)

@@ -10,7 +10,7 @@ from headwise import engine
 from headwise.engine.int8 import program
 from headwise.engine.int8.chains import BLOCK, STRANDS, STRIPE, Chains
 from headwise.engine.int8.recording import Cache, Indices, Recording, resolve
-from headwise.engine.int8.targets import ARM, AVX2, host_targets
+from headwise.engine.vector.targets import ARM, AVX2, host_targets
 
 TARGETS = host_targets()
 if AVX2 in TARGETS:  # Arm's attention needs no instruction of its own, so LLVM can build it for x86

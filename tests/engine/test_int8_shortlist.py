@@ -8,7 +8,7 @@ from headwise.engine.int8.matrix import Matrix, new_quantized
 from headwise.engine.int8.program import Program
 from headwise.engine.int8.scores import Ranker, new_ranking
 from headwise.engine.int8.shortlist import Estimator, Lists, Table, codes_by_token, shortlist_calls
-from headwise.engine.int8.targets import host_targets
+from headwise.engine.vector.targets import host_targets
 
 V, D, ROWS, K = 9001, 48, 7, 5
 LISTS = [[0, 5, 77, 9000, 4000, 12, 13], list(range(100, 300)), [8, 9]]

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from headwise.engine.hardware import Runtime
-from headwise.engine.int8.targets import Target, host_targets
 from headwise.engine.roles import parameter_roles
+from headwise.engine.vector.targets import Target, host_targets
 from headwise.model.config import ModelConfig
 from headwise.model.transformer import FeedForward, Transformer
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from headwise.errors import HeadwiseError
+from headwise.files import cache_folder
 
 MOST_THREADS = 1024
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -170,11 +171,10 @@ def torch_openmp() -> str | None:
     return None
 
 
-def kernel_folder(sources: Path) -> Path:
-    """Where to keep what is compiled from a folder of kernels. Any edit to them gives another place."""
-    text = b"".join(path.read_bytes() for path in sorted(sources.glob("*.py")))
-    root = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
-    return Path(root, "headwise", "kernels", hashlib.sha256(text).hexdigest()[:16])
+def kernel_folder() -> Path:
+    """Where to keep compiled kernels. Any edit to the engine gives another place."""
+    text = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return cache_folder() / "kernels" / hashlib.sha256(text).hexdigest()[:16]
 
 
 def keep_freed_memory() -> None:

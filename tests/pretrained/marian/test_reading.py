@@ -17,7 +17,7 @@ from sentencepiece import SentencePieceProcessor
 
 import headwise
 from headwise import HeadwiseError
-from headwise.engine.int8.targets import host_targets
+from headwise.engine.vector.targets import host_targets
 from headwise.pretrained.lexicon import LexicalShortlist
 from headwise.pretrained.marian.tensor_files import write_bin, write_npz
 from headwise.pretrained.opening import open_model

@@ -13,7 +13,7 @@ from headwise.decoding.beam import SearchConfig, Tokens
 from headwise.decoding.runner import Runner
 from headwise.decoding.shortlist import Shortlist
 from headwise.engine.hardware import Runtime
-from headwise.engine.int8.targets import host_targets
+from headwise.engine.vector.targets import host_targets
 from headwise.errors import HeadwiseError
 from headwise.model.folder import WEIGHTS, read_tensors, write_tensors
 from headwise.model.screen import SHORTLIST, write_screens

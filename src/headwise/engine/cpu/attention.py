@@ -13,8 +13,8 @@ from torch import Tensor
 from headwise.engine.cpu.attention_products import KEY_ROWS, Head, mix, score, transposed_block
 from headwise.engine.cpu.kernels import LANES, Job, Kernel
 from headwise.engine.cpu.vectors import LOG2_E, exp2, lane_numbers
-from headwise.engine.int8.functions import MASKED_SCORE
-from headwise.engine.int8.language import (
+from headwise.engine.vector.functions import MASKED_SCORE
+from headwise.engine.vector.language import (
     FLOAT,
     INT32,
     Pointer,

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from headwise.engine.cpu.kernels import LANES
 from headwise.engine.cpu.vectors import LINE, Columns
-from headwise.engine.int8.functions import transpose
-from headwise.engine.int8.language import Pointer, Value, Variable, constant, fma, loop, minimum
+from headwise.engine.vector.functions import transpose
+from headwise.engine.vector.language import Pointer, Value, Variable, constant, fma, loop, minimum
 
 # The tiles of `score` and of `mix`. Their sums fill up to 16 of AVX-512's registers, and 12 of AVX2's.
 KEY_ROWS, MIXED_ROWS, MIXED_COLUMNS = (8, 4, 64) if LANES == 16 else (6, 6, 16)

@@ -10,7 +10,7 @@ from headwise.engine.cpu.bf16_operands import BLOCK, SIDE, Matrix, both_forms, n
 from headwise.engine.cpu.bf16_tile import ROWS, STRIPS, Ahead, prefetch_next_tile, store_tile, tile
 from headwise.engine.cpu.kernels import Job, Kernel, new_words
 from headwise.engine.cpu.vectors import blocks
-from headwise.engine.int8.language import BIT, INT32, Pointer, Value, choose, loop
+from headwise.engine.vector.language import BIT, INT32, Pointer, Value, choose, loop
 
 
 class Linear(torch.autograd.Function):

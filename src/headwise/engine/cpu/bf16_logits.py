@@ -15,7 +15,7 @@ from headwise.engine.cpu.bf16_operands import BLOCK, SIDE, WORDS, both_forms, st
 from headwise.engine.cpu.bf16_tile import ROWS, STRIPS, Ahead, tile
 from headwise.engine.cpu.kernels import Job, Kernel, new_words
 from headwise.engine.cpu.vectors import LINE, LOG2_E, blocks, exp2
-from headwise.engine.int8.language import (
+from headwise.engine.vector.language import (
     INT32,
     Pointer,
     Value,

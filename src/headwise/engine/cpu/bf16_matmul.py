@@ -11,7 +11,7 @@ from headwise.engine.cpu.bf16_operands import BLOCK, SIDE, Matrix
 from headwise.engine.cpu.bf16_tile import ROWS, STRIPS, Ahead, prefetch_next_tile, store_tile, tile
 from headwise.engine.cpu.kernels import Job, Kernel
 from headwise.engine.cpu.vectors import blocks
-from headwise.engine.int8.language import Pointer, Rows, Value, choose, loop, minimum
+from headwise.engine.vector.language import Pointer, Rows, Value, choose, loop, minimum
 
 # One task makes a part of the result, in blocks. Its slice of the right operand stays in L2.
 TASK_HEIGHT, TASK_WIDTH, SLICE_DEPTH = 4, 8, 16

@@ -14,7 +14,7 @@ from headwise.engine.cpu.bf16_symmetric import SQUARE, Symmetric
 from headwise.engine.cpu.bf16_tile import ROWS, STRIPS, Ahead, tile
 from headwise.engine.cpu.kernels import LANES, Job, Kernel, pointer_at
 from headwise.engine.cpu.vectors import along, blocks
-from headwise.engine.int8.language import (
+from headwise.engine.vector.language import (
     FLOAT,
     INT16,
     INT32,

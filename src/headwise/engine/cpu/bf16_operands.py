@@ -17,8 +17,8 @@ from torch import Tensor
 
 from headwise.engine.cpu.kernels import Job, Kernel, new_words
 from headwise.engine.cpu.vectors import LINE, Columns, blocks
-from headwise.engine.int8.functions import transpose
-from headwise.engine.int8.language import (
+from headwise.engine.vector.functions import transpose
+from headwise.engine.vector.language import (
     FLOAT,
     INT16,
     INT32,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from headwise.engine.cpu.bf16_operands import BLOCK, SIDE, WORDS, store_rows, transpose_words
 from headwise.engine.cpu.bf16_tile import ROWS, STRIPS, Ahead, tile
 from headwise.engine.cpu.vectors import lane_numbers
-from headwise.engine.int8.functions import reduce_lanes
-from headwise.engine.int8.language import (
+from headwise.engine.vector.functions import reduce_lanes
+from headwise.engine.vector.language import (
     INT32,
     Pointer,
     Value,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from headwise.engine.cpu.bf16_operands import BFLOAT, BLOCK, SIDE, WORDS, Matrix
 from headwise.engine.cpu.kernels import pointer_at
 from headwise.engine.cpu.vectors import LINE
-from headwise.engine.int8.language import (
+from headwise.engine.vector.language import (
     INT32,
     Pointer,
     Value,

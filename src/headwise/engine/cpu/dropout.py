@@ -11,7 +11,7 @@ from torch import Tensor
 
 from headwise.engine.cpu.kernels import LANES, Job, Kernel
 from headwise.engine.cpu.vectors import along, blocks, lane_numbers
-from headwise.engine.int8.language import BUILDER, INT32, Pointer, Value, choose, minimum
+from headwise.engine.vector.language import BUILDER, INT32, Pointer, Value, choose, minimum
 
 BLOCK = 1 << 14
 

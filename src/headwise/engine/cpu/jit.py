@@ -7,7 +7,6 @@ Each output belongs to one task, so results do not depend on the number of threa
 
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -27,7 +26,7 @@ for _name in "GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads":
 MOST_RUNS, COUNTER_WORDS = 64, 16  # each run of tasks has a counter, with two cache lines to itself
 
 # Numba notices edits only in a kernel's own file, so the folder is named after all of them.
-_CACHE_FOLDER = kernel_folder(Path(__file__).parent) / f"{vector_lanes()}-lanes"
+_CACHE_FOLDER = kernel_folder() / f"{vector_lanes()}-lanes"
 
 
 def jit(function: Callable[..., Any]) -> Any:

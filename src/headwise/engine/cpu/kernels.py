@@ -7,7 +7,6 @@ kernel belongs to one task, so results do not depend on the number of threads.
 import ctypes
 import struct
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -16,9 +15,9 @@ from torch import Tensor
 
 from headwise.engine import openmp
 from headwise.engine.cpu.precision import has_bf16_tile
-from headwise.engine.hardware import kernel_folder, vector_lanes
-from headwise.engine.int8.compiler import Call, Work
-from headwise.engine.int8.language import (
+from headwise.engine.hardware import vector_lanes
+from headwise.engine.vector.compiler import Call, Work
+from headwise.engine.vector.language import (
     BUILDER,
     FLOAT,
     INT8,
@@ -32,14 +31,13 @@ from headwise.engine.int8.language import (
     minimum,
     repeat_while,
 )
-from headwise.engine.int8.targets import AVX2, AVX512
+from headwise.engine.vector.targets import AVX2, AVX512
 
 LANES = vector_lanes()
 MOST_RUNS, COUNTER_WORDS = 32, 16  # each run of tasks has a counter, with two cache lines to itself
 
 _TARGET = AVX512 if LANES == 16 else AVX2
 _TARGET = _TARGET._replace(features=("avx512bf16",)) if has_bf16_tile() else _TARGET
-_SOURCES = kernel_folder(Path(__file__).parent).name
 _ELEMENTS = {torch.float32: FLOAT, torch.int32: INT32, torch.int64: INT64}
 _CPU = torch.device("cpu")
 
@@ -99,8 +97,8 @@ class Kernel:
         self._compiled: dict[Any, _Compiled] = {}
 
     def __repr__(self) -> str:
-        """The compiler keeps code under this name, which any edit to the kernels changes."""
-        return f"{self.body.__module__}.{self.body.__name__}@{_SOURCES}"
+        """The compiler keeps code under this name."""
+        return f"{self.body.__module__}.{self.body.__name__}"
 
     def __call__(self, *arguments: Tensor | float | None, workspace: int = 0, **constants: Any) -> None:
         """Each thread may reserve `workspace` 32-bit numbers, a multiple of 16."""

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from headwise.engine.cpu.kernels import LANES, Job, Kernel
 from headwise.engine.cpu.vectors import along, blocks
-from headwise.engine.int8.functions import reduce_lanes
-from headwise.engine.int8.language import (
+from headwise.engine.vector.functions import reduce_lanes
+from headwise.engine.vector.language import (
     FLOAT,
     Pointer,
     Rows,

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from llvmlite import ir
 
-from headwise.engine.int8.functions import ROUNDING_BIAS, polynomial
-from headwise.engine.int8.language import (
+from headwise.engine.vector.functions import ROUNDING_BIAS, polynomial
+from headwise.engine.vector.language import (
     FLOAT,
     INT8,
     INT32,

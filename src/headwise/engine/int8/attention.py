@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from headwise.engine.int8 import pairs
 from headwise.engine.int8.block import Block
 from headwise.engine.int8.chains import BLOCK, Plan, Task, blocks, own_tasks, strand_of, strands
-from headwise.engine.int8.compiler import Work, by_row
 from headwise.engine.int8.entries import VALUE_BITS, Layout, round_to_length
-from headwise.engine.int8.functions import MASKED_SCORE, exp2, power_of_two, reduce_lanes
-from headwise.engine.int8.language import (
+from headwise.engine.vector.compiler import Work, by_row
+from headwise.engine.vector.functions import MASKED_SCORE, exp2, power_of_two, reduce_lanes
+from headwise.engine.vector.language import (
     FLOAT,
     INT16,
     INT32,
@@ -35,7 +35,7 @@ from headwise.engine.int8.language import (
     scratch,
     when,
 )
-from headwise.engine.int8.targets import Target
+from headwise.engine.vector.targets import Target
 
 QUERIES_IN_TASK = 96
 FEW_QUERIES = 3  # too few to repay transposing a block's keys

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from headwise.engine.int8.chains import Chains
-from headwise.engine.int8.compiler import Work
-from headwise.engine.int8.language import Pointer, Value, Variable, integer, loop, repeat_while, when
 from headwise.engine.int8.scores import Ranking, clear, insert
+from headwise.engine.vector.compiler import Work
+from headwise.engine.vector.language import Pointer, Value, Variable, integer, loop, repeat_while, when
 
 # The counters that a step reads and leaves.
 ROWS, USED_SLOTS, LENGTH, BEAM, EOS, PREFIX = range(6)

@@ -5,8 +5,9 @@ import math
 from headwise.engine.int8 import pairs
 from headwise.engine.int8.chains import BLOCK, Place, Plan, following
 from headwise.engine.int8.entries import Layout, offset
-from headwise.engine.int8.functions import power_of_two, sum_each, transpose
-from headwise.engine.int8.language import (
+from headwise.engine.int8.product import CACHE_LINE
+from headwise.engine.vector.functions import power_of_two, sum_each, transpose
+from headwise.engine.vector.language import (
     FLOAT,
     INT32,
     INT64,
@@ -21,8 +22,7 @@ from headwise.engine.int8.language import (
     minimum,
     scratch,
 )
-from headwise.engine.int8.product import CACHE_LINE
-from headwise.engine.int8.targets import Target
+from headwise.engine.vector.targets import Target
 
 
 class Block:

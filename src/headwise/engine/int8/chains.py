@@ -11,9 +11,9 @@ its result is the same however the work is divided.
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from headwise.engine.int8.compiler import Work, by_row
 from headwise.engine.int8.entries import placed
-from headwise.engine.int8.language import (
+from headwise.engine.vector.compiler import Work, by_row
+from headwise.engine.vector.language import (
     INT32,
     INT64,
     Pointer,

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from headwise.engine.int8.compiler import Work, by_row
-from headwise.engine.int8.functions import power_of_two, reduce_lanes
-from headwise.engine.int8.language import (
+from headwise.engine.int8.pairs import low_halves, rounded
+from headwise.engine.vector.compiler import Work, by_row
+from headwise.engine.vector.functions import power_of_two, reduce_lanes
+from headwise.engine.vector.language import (
     FLOAT,
     INT32,
     Pointer,
@@ -16,7 +17,6 @@ from headwise.engine.int8.language import (
     loop,
     maximum,
 )
-from headwise.engine.int8.pairs import low_halves, rounded
 
 PAGE = 256  # slots whose entries for one head lie together, to be read as a stream
 # Queries and keys are scaled to this Euclidean length, so by Cauchy-Schwarz their product fits in 32 bits.

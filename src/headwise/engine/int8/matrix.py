@@ -21,10 +21,10 @@ import torch
 from torch import Tensor
 
 from headwise.engine.int8 import rows
-from headwise.engine.int8.compiler import Call
 from headwise.engine.int8.product import BLOCK, CACHE_LINE, Packed, Quantized, product
 from headwise.engine.int8.program import Program
-from headwise.engine.int8.targets import Coding, Target, host_targets
+from headwise.engine.vector.compiler import Call
+from headwise.engine.vector.targets import Coding, Target, host_targets
 
 CACHED_PROGRAM_ROWS = 32  # a program for this many is kept, since making one takes longer than running it
 SHORT_ROW, SCALES_TRIED = 256, 12

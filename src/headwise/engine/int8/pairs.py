@@ -6,8 +6,9 @@ x86 multiplies these twice as fast as fp32. And since the sums are exact, their 
 import math
 from collections.abc import Sequence
 
-from headwise.engine.int8.functions import ROUNDING_BIAS
-from headwise.engine.int8.language import (
+from headwise.engine.int8.product import dot_pairs
+from headwise.engine.vector.functions import ROUNDING_BIAS
+from headwise.engine.vector.language import (
     INT16,
     INT32,
     Pointer,
@@ -19,8 +20,7 @@ from headwise.engine.int8.language import (
     loop,
     when,
 )
-from headwise.engine.int8.product import dot_pairs
-from headwise.engine.int8.targets import ARM, VNNI, Target
+from headwise.engine.vector.targets import ARM, VNNI, Target
 
 
 def rounded(x: Value, factor: Value | float) -> Value:

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from headwise.engine.int8.compiler import Work
-from headwise.engine.int8.functions import ACTIVATIONS
-from headwise.engine.int8.language import (
+from headwise.engine.vector.compiler import Work
+from headwise.engine.vector.functions import ACTIVATIONS
+from headwise.engine.vector.language import (
     FLOAT,
     INT8,
     INT16,
@@ -31,7 +31,7 @@ from headwise.engine.int8.language import (
     vector,
     when,
 )
-from headwise.engine.int8.targets import ARM, AVX2, VNNI, Target
+from headwise.engine.vector.targets import ARM, AVX2, VNNI, Target
 
 CACHE_LINE = 64
 WINDOW = 32 << 10  # the bytes of weights that `_fetch_in_two_streams` works ahead by

@@ -12,8 +12,9 @@ from llvmlite import ir
 
 from headwise.engine import openmp
 from headwise.engine.hardware import is_x86, torch_openmp
-from headwise.engine.int8.compiler import ROW_KERNELS, SIGNATURE, Call, Work, words
-from headwise.engine.int8.language import (
+from headwise.engine.int8.product import Packed
+from headwise.engine.vector.compiler import ROW_KERNELS, SIGNATURE, Call, Work, words
+from headwise.engine.vector.language import (
     BUILDER,
     INT32,
     INT64,
@@ -28,8 +29,7 @@ from headwise.engine.int8.language import (
     repeat_while,
     when,
 )
-from headwise.engine.int8.product import Packed
-from headwise.engine.int8.targets import Target
+from headwise.engine.vector.targets import Target
 
 MAX_SHARES = 64
 # Passing a stage's results between cores takes about a microsecond, so a stage that reads fewer bytes of

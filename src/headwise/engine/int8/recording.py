@@ -19,14 +19,14 @@ from headwise.engine.fast_paths import NoFastPath, Tracer, Varying
 from headwise.engine.int8 import attention, chains, entries, recurrence, rows
 from headwise.engine.int8.buffers import Buffer, Pages, Strands, allocate_together
 from headwise.engine.int8.chains import BLOCK, STRANDS, Chains, Plan, Task
-from headwise.engine.int8.compiler import Call
 from headwise.engine.int8.matrix import Matrix, Multiplier, aligned
 from headwise.engine.int8.product import product
 from headwise.engine.int8.program import Program
 from headwise.engine.int8.sparse import sparse_product
-from headwise.engine.int8.targets import Target
 from headwise.engine.int8.window import Window
 from headwise.engine.span import Span
+from headwise.engine.vector.compiler import Call
+from headwise.engine.vector.targets import Target
 
 NO_WINDOW = 1 << 31
 

@@ -6,9 +6,9 @@ A recurrence's state lives in its token's slot, as a key does, so beams share th
 import math
 
 from headwise.engine.int8.chains import Chains
-from headwise.engine.int8.compiler import Work
-from headwise.engine.int8.functions import ACTIVATIONS, sigmoid
-from headwise.engine.int8.language import Pointer, Rows, Variable, constant, fma, loop, when
+from headwise.engine.vector.compiler import Work
+from headwise.engine.vector.functions import ACTIVATIONS, sigmoid
+from headwise.engine.vector.language import Pointer, Rows, Variable, constant, fma, loop, when
 
 
 def rectified_mean(

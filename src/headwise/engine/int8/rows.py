@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from headwise.engine.int8.compiler import Work, by_row
-from headwise.engine.int8.functions import ACTIVATIONS, ROUNDING_BIAS, hadamard, reduce_lanes
-from headwise.engine.int8.language import (
+from headwise.engine.int8.product import BLOCK, Packed, Quantized
+from headwise.engine.vector.compiler import Work, by_row
+from headwise.engine.vector.functions import ACTIVATIONS, ROUNDING_BIAS, hadamard, reduce_lanes
+from headwise.engine.vector.language import (
     FLOAT,
     INT8,
     INT16,
@@ -25,8 +26,7 @@ from headwise.engine.int8.language import (
     true_lanes,
     when,
 )
-from headwise.engine.int8.product import BLOCK, Packed, Quantized
-from headwise.engine.int8.targets import Coding
+from headwise.engine.vector.targets import Coding
 
 LIMIT = 127
 

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from headwise.engine.int8.compiler import Call, Work
-from headwise.engine.int8.functions import MASKED_SCORE, exp, reduce_lanes
-from headwise.engine.int8.language import (
+from headwise.engine.int8.matrix import Matrix, aligned
+from headwise.engine.int8.product import Packed, Quantized, product, tile, tile_count
+from headwise.engine.int8.program import Program
+from headwise.engine.vector.compiler import Call, Work
+from headwise.engine.vector.functions import MASKED_SCORE, exp, reduce_lanes
+from headwise.engine.vector.language import (
     FLOAT,
     Pointer,
     Value,
@@ -25,9 +28,6 @@ from headwise.engine.int8.language import (
     true_lanes,
     when,
 )
-from headwise.engine.int8.matrix import Matrix, aligned
-from headwise.engine.int8.product import Packed, Quantized, product, tile, tile_count
-from headwise.engine.int8.program import Program
 
 # The vocabulary is summed in this many parts whatever the threads, so that the rounding is always the same.
 SEGMENTS = 16

@@ -13,9 +13,13 @@ import numpy as np
 from torch import Tensor
 
 from headwise.engine.int8 import pairs
-from headwise.engine.int8.compiler import Call, Work, by_row
-from headwise.engine.int8.functions import MASKED_SCORE, exp, reduce_lanes
-from headwise.engine.int8.language import (
+from headwise.engine.int8.matrix import Matrix, aligned, in_huge_pages, new_quantized
+from headwise.engine.int8.product import CACHE_LINE, Packed, Quantized, product, tile, tile_count
+from headwise.engine.int8.program import MAX_SHARES
+from headwise.engine.int8.scores import Ranking, clear, insert
+from headwise.engine.vector.compiler import Call, Work, by_row
+from headwise.engine.vector.functions import MASKED_SCORE, exp, reduce_lanes
+from headwise.engine.vector.language import (
     FLOAT,
     INT16,
     INT32,
@@ -38,11 +42,7 @@ from headwise.engine.int8.language import (
     true_lanes,
     when,
 )
-from headwise.engine.int8.matrix import Matrix, aligned, in_huge_pages, new_quantized
-from headwise.engine.int8.product import CACHE_LINE, Packed, Quantized, product, tile, tile_count
-from headwise.engine.int8.program import MAX_SHARES
-from headwise.engine.int8.scores import Ranking, clear, insert
-from headwise.engine.int8.targets import Target
+from headwise.engine.vector.targets import Target
 
 STEPS_IN_NAT = 32  # estimates are kept as 16-bit multiples of this fraction
 LOWEST, LISTED = -32000, 32001  # an estimate is within ±32,000

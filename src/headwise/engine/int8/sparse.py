@@ -6,8 +6,11 @@ bits instead, and the centred weights have a scale for each input as well as for
 
 import numpy as np
 
-from headwise.engine.int8.compiler import Call, Work
-from headwise.engine.int8.language import (
+from headwise.engine.int8.matrix import Allocate, Multiplier, aligned
+from headwise.engine.int8.product import CACHE_LINE, Packed, dot_pairs, finish
+from headwise.engine.int8.rows import LIMIT, Nonzeros, nonzeros
+from headwise.engine.vector.compiler import Call, Work
+from headwise.engine.vector.language import (
     FLOAT,
     INT16,
     INT32,
@@ -19,10 +22,7 @@ from headwise.engine.int8.language import (
     fma,
     loop,
 )
-from headwise.engine.int8.matrix import Allocate, Multiplier, aligned
-from headwise.engine.int8.product import CACHE_LINE, Packed, dot_pairs, finish
-from headwise.engine.int8.rows import LIMIT, Nonzeros, nonzeros
-from headwise.engine.int8.targets import Target
+from headwise.engine.vector.targets import Target
 
 PANEL = CACHE_LINE  # outputs, so that an input's weights in a panel are one line
 

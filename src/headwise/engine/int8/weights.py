@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from headwise.engine.int8.matrix import Matrix, in_huge_pages
 from headwise.engine.int8.sparse import PANEL, SparseMatrix
-from headwise.engine.int8.targets import Target
 from headwise.engine.roles import parameter_roles
+from headwise.engine.vector.targets import Target
 
 SPARSE_FROM = 2048  # inputs. The wider a trained ReLU layer is, the fewer of its units fire.
 

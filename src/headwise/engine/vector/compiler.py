@@ -14,8 +14,8 @@ import numpy as np
 from llvmlite import binding, ir
 
 from headwise.engine.hardware import kernel_folder
-from headwise.engine.int8.language import BUILDER, FLOAT, INT8, INT16, INT32, INT64, Pointer, Rows, Value
-from headwise.engine.int8.targets import Target
+from headwise.engine.vector.language import BUILDER, FLOAT, INT8, INT16, INT32, INT64, Pointer, Rows, Value
+from headwise.engine.vector.targets import Target
 from headwise.errors import HeadwiseError
 from headwise.files import atomic
 
@@ -167,4 +167,4 @@ def _linker() -> Any:
 
 @cache
 def _folder() -> Path:
-    return kernel_folder(Path(__file__).parent)
+    return kernel_folder()

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-from headwise.engine.int8.language import FLOAT, INT32, Value, choose, constant, fma, maximum
+from headwise.engine.vector.language import FLOAT, INT32, Value, choose, constant, fma, maximum
 
 ROUNDING_BIAS = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits of an fp32
 MASKED_SCORE = -1e30  # below any score, but finite, since -inf minus -inf is NaN
