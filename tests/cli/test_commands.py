@@ -16,6 +16,7 @@ from safetensors.torch import load, save
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import headwise
+from headwise.cli import main
 from headwise.tasks.translation.synthetic import SHOWCASE
 
 HEADWISE = [sys.executable, "-m", "headwise"]
@@ -234,3 +235,11 @@ def test_a_damaged_model_folder_is_named(cli, trained, tmp_path, name, damage, c
     code, _, report = cli("translate", tmp_path / "model", stdin=b"The dog sleeps.\n")
     assert code == 2
     assert cause in report
+
+
+def test_it_runs_with_standard_error_closed(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["headwise", "--version"])
+    monkeypatch.setattr(sys, "stderr", None)
+    with pytest.raises(SystemExit) as stopped:
+        main()
+    assert not stopped.value.code and capsys.readouterr().out.startswith("headwise ")

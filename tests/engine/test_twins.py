@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from headwise import ModelConfig, engine
+from headwise import HeadwiseError, ModelConfig, engine
 from headwise.attention import Span, Tape
 from headwise.engine import plain
 from headwise.engine.cpu.precision import has_bf16_tile
@@ -147,6 +147,14 @@ def test_repeated_positions_get_the_vectors_and_gradients_of_their_own():
     assert_close(*(torch.autograd.grad(each.square().sum(), table) for each in (got, wanted)))
 
 
+def test_nan_is_not_hidden_by_attention():
+    from headwise.engine.cpu.attention import PackedAttention
+
+    query, key, value = torch.randn(3, 1, 9, 1, 16)
+    key[0, 4, 0, 0], borders = torch.nan, torch.tensor([0, 9])
+    assert PackedAttention.apply(query, key, value, borders, borders, False).isnan().all()
+
+
 def test_nan_is_not_hidden_by_the_loss():
     hidden = torch.randn(4, 8, requires_grad=True)
     table = torch.randn(20, 8).index_fill(0, torch.tensor([7]), torch.nan)
@@ -237,3 +245,16 @@ def test_shapes_that_disagree_never_reach_a_kernel():
         engine.norm(torch.ones(3, 12), torch.ones(16), None, 1e-5)
     with pytest.raises(ValueError, match="gold token below 8"):
         engine.cross_entropy(torch.ones(1, 4), torch.ones(8, 4), torch.tensor([8]), 0.1)
+
+
+def test_second_derivatives_are_refused_and_torch_func_has_them():
+    x, gain = torch.randn(4, 8, generator=torch.Generator().manual_seed(0)), torch.ones(8)
+
+    def penalty(norm):
+        slope = torch.func.grad(lambda x: norm(x).pow(3).sum())
+        return torch.func.grad(lambda x: slope(x).square().sum())(x)
+
+    ours = penalty(lambda x: engine.norm(x, gain, None, 1e-5))
+    torch.testing.assert_close(ours, penalty(lambda x: torch.nn.functional.rms_norm(x, (8,), gain, 1e-5)))
+    with pytest.raises(HeadwiseError, match="no second derivatives"):
+        torch.autograd.grad(engine.norm(x.requires_grad_(), gain, None, 1e-5).sum(), x, create_graph=True)

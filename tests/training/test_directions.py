@@ -8,6 +8,7 @@ import pytest
 import headwise
 from headwise import HeadwiseError
 from headwise.data.corpus import open_corpora
+from headwise.data.staging.pairs import stage_pair_files
 from headwise.tasks.translation.objective import PairObjective
 from headwise.tasks.translation.synthetic import synthetic_pairs
 
@@ -71,6 +72,13 @@ def test_a_small_pair_is_sampled_up_by_the_root_of_its_size(tmp_path, toy, monke
     headwise.train(data, tmp_path / "model", steps=30, settings=toy | {"roughening": 0.0}, quiet=True)
     (_, german), (_, french) = marks.most_common()
     assert german / french == pytest.approx((212 / 24) ** 0.5, rel=0.25)
+
+
+def test_the_reverse_never_trains_on_a_validation_source(tmp_path):
+    (table := tmp_path / "pairs.tsv").write_text("en\tde\nHi.\tHallo.\nYes.\tJa.\n")
+    (valid := tmp_path / "valid.tsv").write_text("en\tde\nHello.\thallo.\n")
+    (staged,) = stage_pair_files([str(table)], [str(valid)], "utf-8", tmp_path).each
+    assert len(staged.train) == 2 and list(staged.reversed().train) == [("Ja.", "Yes.")]
 
 
 def test_files_are_gathered_by_their_languages(tmp_path):

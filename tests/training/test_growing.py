@@ -13,6 +13,12 @@ from headwise.tasks.translation.synthetic import synthetic_pairs
 pytestmark = pytest.mark.usefixtures("no_curves")
 
 
+@pytest.fixture(autouse=True)
+def no_verdict(monkeypatch):
+    """After so few steps, which of two models writes better is chance."""
+    monkeypatch.setattr("headwise.tasks.translation.comparison.outcome", lambda row: "within noise")
+
+
 @pytest.fixture(scope="module")
 def train(corpus, toy):
     def run(out, steps, data=corpus, **changes):
@@ -49,7 +55,8 @@ def test_a_larger_budget_trains_the_difference_and_keeps_the_old_model(train, fi
     result = train(finished, 60)["result"]
     assert result["steps"] == 40 and result["valid_loss"] < result["start_loss"]
     assert result["start_loss"] == pytest.approx(json.loads(old["training.json"])["result"]["valid_loss"])
-    assert files(finished / "earlier-1") == old and not (finished / "next").exists()
+    assert files(finished)["vocabulary.model"] == old["vocabulary.model"]
+    assert files(finished / "earlier-1") == old and not (finished / growing.NEXT).exists()
     new = files(finished)
     train(finished, 60)
     assert files(finished) == new and "already holds the finished model" in capsys.readouterr().err
@@ -71,9 +78,21 @@ def test_anything_but_more_is_refused(train, finished, tmp_path):
         train(finished, 30, dropout=0.2)
     with pytest.raises(HeadwiseError, match="the data differs"):
         train(finished, 30, pairs(tmp_path, 200))
+    with pytest.raises(HeadwiseError, match="the data differs"):
+        train(finished, 30, [name.rename(name.with_stem("other")) for name in pairs(tmp_path, 400)])
     with pytest.raises(HeadwiseError, match="source_lang was en"):
         train(finished, 30, pairs(tmp_path, 400)[::-1])
     assert files(finished) == old and not (finished / "earlier-1").exists()
+
+
+def test_a_worse_model_is_set_aside_and_the_folder_stays_as_it_was(train, finished, monkeypatch):
+    old = files(finished)
+    monkeypatch.setattr("headwise.tasks.translation.comparison.outcome", lambda row: "worse")
+    for _ in range(2):
+        train(finished, 25)
+    assert files(finished) == old
+    assert sorted(path.name for path in finished.glob("*/")) == ["earlier-1", "rejected", "rejected-2"]
+    assert files(finished / "rejected")["model.safetensors"] != old["model.safetensors"]
 
 
 def test_a_stop_at_any_stage_leaves_a_finished_model_and_resumes(

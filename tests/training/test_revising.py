@@ -81,7 +81,11 @@ def test_back_translation_resumes_to_the_same_weights_and_only_with_the_same_tex
 
 def test_monolingual_text_is_read_by_sentences_and_must_be_in_the_target_language(tmp_path):
     sentences = [target for _, target in synthetic_pairs(30)]
-    text = open_monolingual([str(write(tmp_path / "book.txt", [" ".join(sentences)]))], "de", "utf-8")
+    text = open_monolingual(
+        [str(write(tmp_path / "book.txt", [" ".join(sentences[:28]), "", " ".join(sentences[28:])]))],
+        "de",
+        "utf-8",
+    )
     assert [target for _, target in text.pairs()] == sentences
     with pytest.raises(HeadwiseError, match="says that it is en"):
         open_monolingual([str(write(tmp_path / "book.en", ["A dog."]))], "de", "utf-8")
@@ -104,3 +108,18 @@ def test_shuffled_targets_are_found_and_listed_and_a_clean_corpus_is_kept(tmp_pa
     listed = set(listing.read_text().split()) if listing.exists() else set()
     wanted = {f"pairs.en:{line + 1}" for line in spoilt}
     assert len(listed - wanted) <= 0.1 * shuffled and len(wanted - listed) <= 0.15 * shuffled
+
+
+def test_a_trained_model_finds_them_before_it_learns_them(tmp_path, trained, corpus):
+    sources, targets = (path.read_text("utf-8").splitlines() for path in corpus)
+    targets[:60] = targets[1:60] + targets[:1]
+    data = [write(tmp_path / "pairs.en", sources), write(tmp_path / "pairs.de", targets)]
+    valid = write(tmp_path / "valid.tsv", ["The dog sleeps.\tDer Hund schläft."])
+    settings = {"drop_misaligned": True, "batch_tokens": 1000}
+    headwise.train(
+        data, tmp_path / "model", from_model=trained, valid=valid, steps=20, settings=settings, quiet=True
+    )
+    lines = [
+        int(place.partition(":")[2]) for place in (tmp_path / "model" / "misaligned.txt").read_text().split()
+    ]
+    assert sum(line <= 60 for line in lines) > 45 and sum(line > 60 for line in lines) < 10

@@ -41,7 +41,8 @@ def shortlist(
         {
             "wrote": f"a shortlist{f' for {made.target_lang}' if made.target_lang else ''} in {made.folder}",
             "it scores": f"about {made.scored_tokens:,} of {made.vocab_size:,} tokens at each step",
-            "agreement": f"{made.same_outputs:,} of {made.sentences:,} held-out greedy outputs are the same",
+            "agreement": f"of {made.sentences:,} held-out outputs, {made.same_outputs:,} are the same "
+            f"in greedy search, and {made.same_at_beam:,} at its own beam of {made.beam}",
             "speed": f"{made.speed_up:.2f} times",
         }
     )

@@ -1,13 +1,16 @@
 """When an operation may take its twin in `cpu/`: a fused kernel for training, which gives the same result."""
 
 import importlib
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from headwise.engine.hardware import openmp_library
+from headwise.errors import HeadwiseError
 
 
 def fit(*operands: Tensor) -> bool:
@@ -18,6 +21,21 @@ def fit(*operands: Tensor) -> bool:
         return False  # they multiply in fp32 or bf16
     on_cpu = all(x.is_cpu and x.dtype == torch.float32 and x.numel() > 0 for x in operands)
     return on_cpu and openmp_library() is not None
+
+
+def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """For a twin's backward pass. Autograd cannot see into it, and would take its result for a constant."""
+
+    @wraps(backward)
+    def checked(*arguments: Any) -> Any:
+        if torch.is_grad_enabled():
+            raise HeadwiseError(
+                "The CPU kernels have no second derivatives, which create_graph=True asks for. "
+                "Use torch.func.grad, or float64, which take plain PyTorch."
+            )
+        return backward(*arguments)
+
+    return checked
 
 
 def under_torch_func(*operands: Tensor) -> bool:

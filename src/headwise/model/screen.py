@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from headwise.errors import HeadwiseError
+from headwise.files import checksum
 from headwise.model.config import ModelConfig
 from headwise.model.folder import WEIGHTS, write_tensors
 from headwise.model.weights import read_tensor, stored_checksums, stored_shapes
@@ -73,4 +74,6 @@ def _screen(tensors: Mapping[str, Tensor], language: str, config: ModelConfig) -
 
 def _identity(folder: Path) -> Tensor:
     checksums = stored_checksums(folder / WEIGHTS)
-    return torch.tensor([checksums[name] for name in sorted(checksums)], dtype=torch.long)
+    # A file that another program has written holds none.
+    numbers = [checksums[name] for name in sorted(checksums)] or [checksum(folder / WEIGHTS)]
+    return torch.tensor(numbers, dtype=torch.long)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from os.path import exists
+from os.path import abspath, basename, exists, isdir
 from typing import TYPE_CHECKING
 
 from headwise.errors import HeadwiseError
@@ -16,6 +16,11 @@ def member_names(name: str) -> list[str]:
     """None, unless the name joins several. A path that has a plus in it is only that path."""
     first, *rest = names = name.split("+")
     return names if rest and all(names) and not exists(name) and (exists(first) or is_hub_name(first)) else []  # noqa: PTH110
+
+
+def public_name(name: str) -> str:
+    """A model's name as others may see it, without the place of any folder."""
+    return "+".join(basename(abspath(each)) if isdir(each) else each for each in member_names(name) or [name])  # noqa: PTH100, PTH112, PTH119
 
 
 def joined(members: Sequence["StoredModel"], name: str) -> "StoredModel":

@@ -1,37 +1,38 @@
 """Going on from a finished run in its own folder, when a command gives it a larger budget or more data.
 
-The finished model is first copied to `earlier-N`. A run from that copy then trains in `next`, and moves up
-only when it is done. So the folder always holds a finished model, and every step can be repeated.
+The finished model is first copied to `earlier-N`. A run from that copy then trains in a hidden folder,
+and moves up only when it is done. So the folder always holds a finished model, and each step can be redone.
 """
 
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from headwise.files import atomic, remove
 from headwise.pretrained.opening import open_model
 from headwise.tasks.task import Record, Request
-from headwise.training.run_folder import RECORD, RunFolder
+from headwise.training.run_folder import MISALIGNED, NAMED_FILES, RECORD, REJECTED, RunFolder
 
-NEXT = "next"
+NEXT = ".next-run"
 _BUDGETS, _DATA = ("minutes", "steps"), {"data", "monolingual"}
 
 
-def further_budget(finished: Record, request: Mapping[str, Any], pairs: int) -> dict[str, Any] | None:
-    """What is left to spend, if `request` differs from the run's only by asking for more. Otherwise None."""
+def further_budget(finished: Record, request: Record, files: list[str], read: int) -> dict[str, Any] | None:
+    """What is left to spend, if `request` differs from the run's only by asking for more. Otherwise None.
+
+    More data is the same files with more pairs in them, or those and further files.
+    """
     before = finished["request"]
-    if "result" not in finished or (before.get("task", "translation"), before["recipe"]) != (
-        "translation",
-        "fast",
-    ):
+    if "result" not in finished or before.get("task") != "translation" or before["recipe"] != "fast":
         return None
     changed = {key for key in before.keys() | request.keys() if before.get(key) != request.get(key)}
     if changed & _DATA:
-        has_more = "data" not in changed or pairs > finished["data"]["train"]
-        has_more &= "monolingual" in request or "monolingual" not in before
-        return {} if has_more and changed <= {*_DATA, *_BUDGETS} else None
+        has_all = set(finished["files"][:NAMED_FILES]) <= set(files)
+        has_more = read > finished["data"]["read"] or len(files) > len(finished["files"])
+        return {} if has_all and has_more and changed <= {*_DATA, *_BUDGETS} else None
     for name in _BUDGETS:
         if changed == {name} and (request.get(name) or 0) > (before.get(name) or float("inf")):
             return {name: request[name] - before[name]}
@@ -59,25 +60,36 @@ def request_from(kept: Path, finished: Record, request: Request, budget: Mapping
     )
 
 
-def promote(further: RunFolder, record: Record, folder: RunFolder, request: Mapping[str, Any]) -> None:
-    """The record goes last, under the user's own request, and so marks this as done."""
-    for path in _files(further.path):
+def promote(record: Record, folder: RunFolder, request: Record) -> str:
+    """Give the folder the model that has been trained, unless it proved worse. Says which."""
+    further = folder.path / NEXT
+    if record["result"]["comparison"]["kept"] == "base":
+        if (further / REJECTED).is_dir():
+            (further / REJECTED).rename(_free_name(folder.path, REJECTED))
+        remove(further)
+        return f"It is worse than the model in {folder.path}, which stays as it was."
+    for path in _files(further):
         if path.name != RECORD:
             with atomic(folder.path / path.name) as partial:
                 shutil.copyfile(path, partial)
+    if not (further / MISALIGNED).exists():
+        remove(folder.path / MISALIGNED)
+    # The record goes last, under the user's own request, and so marks this as done.
     folder.write_record({**record, "request": dict(request)})
     clear_promoted(folder)
+    return f"It has now moved to {folder.path}."
 
 
 def clear_promoted(folder: RunFolder) -> None:
-    """Delete `next`, if its model is the one that the folder now holds."""
-    further, own = folder.path / NEXT, folder.record() or {}
-    if (
-        own.get("from")
-        and further.is_dir()
-        and (RunFolder(further).record() or {}).get("result") == own["result"]
-    ):
-        remove(further)
+    """Delete the further run, if its model is the one that the folder now holds."""
+    further, own = RunFolder(folder.path / NEXT), folder.record() or {}
+    if (further.record() or {}).get("result", False) == own.get("result"):
+        remove(further.path)
+
+
+def _free_name(folder: Path, name: str) -> Path:
+    names = chain([name], (f"{name}-{number}" for number in count(2)))
+    return next(folder / each for each in names if not (folder / each).exists())
 
 
 def _files(folder: Path) -> list[Path]:

@@ -1,24 +1,21 @@
 """From a user's files to a folder that is ready to train: a plan, a vocabulary, tokens and a record."""
 
 import dataclasses
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from headwise.addresses import conceal
 from headwise.errors import HeadwiseError
 from headwise.files import checksum, remove, rename
 from headwise.model.folder import CONFIG
-from headwise.pretrained.ensembles import member_names
+from headwise.pretrained.ensembles import public_name
 from headwise.pretrained.opening import open_model
 from headwise.pretrained.own import write_description
-from headwise.pretrained.stored import StoredModel
 from headwise.schema import build
 from headwise.tasks.growing import further_budget
 from headwise.tasks.task import Record, Say, Task, fingerprint
 from headwise.training.config import TrainingConfig
-from headwise.training.run_folder import RunFolder
-
-_NAMED_FILES = 20
+from headwise.training.run_folder import NAMED_FILES, RunFolder
 
 
 def prepare(task: Task, folder: RunFolder, say: Say) -> dict[str, Any]:
@@ -30,35 +27,29 @@ def prepare(task: Task, folder: RunFolder, say: Say) -> dict[str, Any]:
     request = task.request.settings.identity() | staged.identity | {"data": staged.report.fingerprint}
     models = {"from": task.request.base, "teacher": task.request.teacher}
     request |= {role: fingerprint(model) for role, model in models.items() if model}
-    if (found := folder.record()) and (
-        budget := further_budget(found, request, staged.report.train)
-    ) is not None:
+    found, files = folder.record(), _file_names(staged.files)
+    if found and (budget := further_budget(found, request, files, staged.report.read)) is not None:
         return found | {"further": {"request": request, "budget": budget}}
     record = folder.earlier_run(request)
     if record is None:
         record = {
             "request": request,
-            **{role: model and _public_name(model) for role, model in models.items()},
-            "files": _file_names(staged.files),
+            **{role: model and public_name(model.name) for role, model in models.items()},
+            "files": files,
             "data": dataclasses.asdict(staged.report),
         }
         del record["data"]["dropped_places"]  # a model is shared, and these hold its maker's paths
         record |= _begin(task, folder, record, say)
     elif "result" not in record:
         _check_earlier_work(task, folder, record, say)
-        record["files"] = _file_names(staged.files)  # version 1.0.0 recorded a URL's signature
+        record["files"] = files  # version 1.0.0 recorded a URL's signature
     remove(folder.scratch)
     return record
 
 
 def _file_names(files: list[str]) -> list[str]:
-    names = [PurePath(conceal(path)).name for path in files[:_NAMED_FILES]]
-    return [*names, f"{len(files) - _NAMED_FILES:,} more"] if len(files) > _NAMED_FILES else names
-
-
-def _public_name(model: StoredModel) -> str:
-    names = member_names(model.name) or [model.name]
-    return "+".join(PurePath(name).name if Path(name).is_dir() else name for name in names)
+    names = [PurePath(conceal(path)).name for path in files[:NAMED_FILES]]
+    return [*names, f"{len(files) - NAMED_FILES:,} more"] if len(files) > NAMED_FILES else names
 
 
 def _begin(task: Task, folder: RunFolder, record: Record, say: Say) -> dict[str, Any]:

@@ -58,9 +58,9 @@ class Request:
     earlier: Record | None = None  # the finished run that this one goes on from, whose model is `base`
 
     @property
-    def goes_on_from_scratch(self) -> bool:
-        """Whether `base` is only an earlier stage of a new model, and so takes a new model's recipe."""
-        return self.earlier is not None and "from" not in self.earlier["request"]
+    def tuned(self) -> StoredModel | None:
+        """The base, unless it is only an earlier stage of a new model, which goes on as a new model would."""
+        return self.base if self.earlier is None or "from" in self.earlier["request"] else None
 
 
 class Staged(NamedTuple):

@@ -171,8 +171,7 @@ def _go_on(
     reporter.say(f"Going on from the finished model in {folder.path}. A copy of it stays in {kept}.")
     request = growing.request_from(kept, finished, task.request, further["budget"])
     record = _run(type(task)(request), ranks, reporter.console.quiet)
-    ranks.lead(lambda: growing.promote(RunFolder(request.out), record, folder, further["request"]))
-    reporter.say(f"It has now moved to {folder.path}.")
+    reporter.say(ranks.lead(lambda: growing.promote(record, folder, further["request"])))
     return record
 
 

@@ -15,6 +15,9 @@ from headwise.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1  # of a record; a model's is its own
 RECORD, LOCK = "training.json", ".headwise.lock"
+REJECTED = "rejected"  # the folder, within --out, for a model that was trained further and not kept
+MISALIGNED = "misaligned.txt"
+NAMED_FILES = 20  # of the data's, in a record
 TEACHINGS = "teacher-translations.sqlite"
 _FINGERPRINTS = {
     "data": "the data differs",

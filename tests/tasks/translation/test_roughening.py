@@ -105,6 +105,9 @@ def test_a_batch_keeps_its_frames_and_limit_and_repeats_with_its_seed(vocabulary
         ("Der Hund sieht die Katze.", "Der Hund sieht die Katze."),
         ("Der Hund und die Katze", "Der Hund und die Katze"),
         ("The Dog", "The Dog"),
+        ("I saw Mr. Green in New York.", "I saw Mr. Green in New York."),
+        ("Hello Mary Green", "Hello Mary Green"),
+        ("Men Follow A Dog and Vitamin A", "Men follow a dog and Vitamin A"),
     ],
 )
 def test_only_the_known_words_of_a_title_are_lowered(vocabulary, written, read):

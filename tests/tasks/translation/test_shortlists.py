@@ -15,7 +15,7 @@ from headwise.decoding.shortlist import Shortlist
 from headwise.engine.hardware import Runtime
 from headwise.engine.vector.targets import host_targets
 from headwise.errors import HeadwiseError
-from headwise.model.folder import WEIGHTS, read_tensors, write_tensors
+from headwise.model.folder import WEIGHTS, read_tensors, save_tensors, write_tensors
 from headwise.model.screen import SHORTLIST, write_screens
 from headwise.pretrained.opening import open_model
 from headwise.pretrained.own import write_own
@@ -147,9 +147,13 @@ def test_what_cannot_gain_or_would_lose_is_refused(wide, random_model, corpus, t
         make_shortlist("google-t5/t5-small", [str(corpus[0])])
 
 
-def test_one_made_for_other_weights_is_left_out_with_a_notice(copied):
-    weights = read_tensors(copied / WEIGHTS)
-    write_tensors(copied / WEIGHTS, weights | {"tables.output.weight": -weights["tables.output.weight"]})
+@pytest.mark.parametrize("write", [write_tensors, save_tensors], ids=["with checksums", "without"])
+def test_one_made_for_other_weights_is_left_out_with_a_notice(copied, write):
+    screens = open_model(copied).screens
+    weights = {name: tensor.clone() for name, tensor in read_tensors(copied / WEIGHTS).items()}
+    write(copied / WEIGHTS, weights)
+    write_screens(copied, screens)
+    write(copied / WEIGHTS, weights | {"tables.output.weight": -weights["tables.output.weight"]})
     translator = headwise.load(copied, device="cpu")
     assert not translator.backend.shortlists and "other weights" in translator.notices[0]
 

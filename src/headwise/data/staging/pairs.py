@@ -54,11 +54,13 @@ class StagedPairs:
         return (sentence for pair in self.train.spread(max_sentences // 2) for sentence in pair)
 
     def reversed(self) -> "StagedPairs":
+        """Without the training pairs whose source is now that of a validation pair."""
         report = self.report
         report = replace(report, source_lang=report.target_lang, target_lang=report.source_lang)
         report = replace(report, source_bytes=report.target_bytes, target_bytes=report.source_bytes)
         train, valid = (replace(each, decode=_decode_reversed) for each in (self.train, self.valid))
-        return StagedPairs(report, train, valid)
+        held_out = {_key(source) for source, _ in valid}
+        return StagedPairs(report, train.where(lambda pair: _key(pair[0]) not in held_out), valid)
 
 
 class StagedCorpora(NamedTuple):
@@ -162,10 +164,7 @@ def _spool(corpus: Corpus, path: Path, max_words: int, report: Report, allowed: 
         for part in corpus.parts:
             for number, source, target in part.records():
                 source, target = source.strip(), target.strip()
-                reason, key = (
-                    fault(source, target, max_words),
-                    digest("".join(source.casefold().split()).encode()),
-                )
+                reason, key = fault(source, target, max_words), _key(source)
                 content = f"{source}\n{target}\n".encode()
                 yield Item(f"{part.path}:{number}", [content], None if reason == allowed else reason, key)
             for reason, count in part.skips.dropped.items():
@@ -173,6 +172,10 @@ def _spool(corpus: Corpus, path: Path, max_words: int, report: Report, allowed: 
                 report.drop(reason, part.skips.dropped_places[reason], count)
 
     return Spool(path, items(), report)
+
+
+def _key(source: str) -> bytes:
+    return digest("".join(source.casefold().split()).encode())
 
 
 def _decode(content: bytes) -> Pair:

@@ -116,6 +116,9 @@ class Selection(Generic[Example]):
         """Some at random, but always the same ones. It suits a table whose labels take turns."""
         return self._only(np.random.default_rng(0).permutation(np.flatnonzero(self.chosen))[:most])
 
+    def where(self, keep: Callable[[Example], bool]) -> "Selection[Example]":
+        return self._only(np.flatnonzero(self.chosen)[np.fromiter(map(keep, self), bool)])
+
     def _only(self, rows: np.ndarray) -> "Selection[Example]":
         chosen = np.zeros_like(self.chosen)
         chosen[rows] = True

@@ -13,6 +13,7 @@ from torch import Tensor
 from headwise.engine.cpu.attention_products import KEY_ROWS, Head, mix, score, transposed_block
 from headwise.engine.cpu.kernels import LANES, Job, Kernel
 from headwise.engine.cpu.vectors import LOG2_E, exp2, lane_numbers
+from headwise.engine.twins import first_order
 from headwise.engine.vector.functions import MASKED_SCORE
 from headwise.engine.vector.language import (
     FLOAT,
@@ -47,6 +48,7 @@ class PackedAttention(torch.autograd.Function):
         return out
 
     @staticmethod
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors
         grads = [grad.new_empty(tensor.shape) for tensor in inputs]

@@ -10,6 +10,7 @@ from headwise.engine.cpu.bf16_operands import BLOCK, SIDE, Matrix, both_forms, n
 from headwise.engine.cpu.bf16_tile import ROWS, STRIPS, Ahead, prefetch_next_tile, store_tile, tile
 from headwise.engine.cpu.kernels import Job, Kernel, new_words
 from headwise.engine.cpu.vectors import blocks
+from headwise.engine.twins import first_order
 from headwise.engine.vector.language import BIT, INT32, Pointer, Value, choose, loop
 
 
@@ -28,6 +29,7 @@ class Linear(torch.autograd.Function):
         return y
 
     @staticmethod
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (paired_x, paired_weight, signs), (outputs, inputs) = ctx.saved_tensors, ctx.shape
         x_grad, paired_grad = _project(grad, paired_weight, inputs, gate=signs)

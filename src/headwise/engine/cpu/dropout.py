@@ -11,6 +11,7 @@ from torch import Tensor
 
 from headwise.engine.cpu.kernels import LANES, Job, Kernel
 from headwise.engine.cpu.vectors import along, blocks, lane_numbers
+from headwise.engine.twins import first_order
 from headwise.engine.vector.language import BUILDER, INT32, Pointer, Value, choose, minimum
 
 BLOCK = 1 << 14
@@ -25,6 +26,7 @@ class Dropout(torch.autograd.Function):
         return _apply(x.contiguous(), residual, rate, ctx.seed)
 
     @staticmethod
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x_grad = _apply(grad.contiguous(), None, ctx.rate, ctx.seed)
         return x_grad, None, grad if ctx.needs_input_grad[2] else None

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from headwise.engine.cpu.matmul import matmul
 from headwise.engine.cpu.precision import product_type
+from headwise.engine.twins import first_order
 
 
 def token_operand(rows: Tensor, dtype: torch.dtype) -> Tensor:
@@ -42,6 +43,7 @@ class Linear(torch.autograd.Function):
         return y
 
     @staticmethod
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight, y = ctx.saved_tensors
         shape = grad.shape[:-1]

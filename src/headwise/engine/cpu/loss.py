@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from headwise.engine.twins import first_order
+
 
 class CrossEntropy(torch.autograd.Function):
     @staticmethod
@@ -29,6 +31,7 @@ class CrossEntropy(torch.autograd.Function):
         return smoothed, plain
 
     @staticmethod
+    @first_order
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         hidden_grad, table_grad = ctx.saved_tensors
         return hidden_grad * scale, table_grad * scale, None, None, None

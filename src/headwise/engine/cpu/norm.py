@@ -7,6 +7,7 @@ from torch import Tensor
 
 from headwise.engine.cpu.kernels import LANES, Job, Kernel
 from headwise.engine.cpu.vectors import along, blocks
+from headwise.engine.twins import first_order
 from headwise.engine.vector.functions import reduce_lanes
 from headwise.engine.vector.language import (
     FLOAT,
@@ -41,6 +42,7 @@ class Norm(torch.autograd.Function):
         return out
 
     @staticmethod
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, moments = ctx.saved_tensors
         rows, width = moments.shape[0], x.shape[-1]

@@ -19,6 +19,7 @@ from headwise.engine.cpu.jit import INT32, INT64, jit, parallel_for
 from headwise.engine.cpu.moves import address, arrays_of, broadcast
 from headwise.engine.cpu.softmax import constant, exp, fma
 from headwise.engine.cpu.tile import FLOATS, LANES
+from headwise.engine.twins import first_order
 
 
 def selective_scan(
@@ -41,6 +42,7 @@ class _Scan(torch.autograd.Function):
         return y, state
 
     @staticmethod
+    @first_order
     def backward(ctx: Any, d_y: Tensor, d_state: Tensor) -> tuple[Tensor, ...]:
         u, step, write, _, _, state = inputs = ctx.saved_tensors
         d_u, d_step, d_rates = torch.empty_like(u), torch.empty_like(step), torch.zeros_like(state)

@@ -84,4 +84,5 @@ def exp2(x: Value) -> Value:
     whole = x + ROUNDING_BIAS
     series = (math.log(2) ** power / math.factorial(power) for power in range(7))
     fraction = polynomial(x - (whole - ROUNDING_BIAS), *series)
-    return choose(x > -60.0, (fraction.bits(INT32) + (whole.bits(INT32) << 23)).bits(FLOAT), 0.0)
+    power = (fraction.bits(INT32) + (whole.bits(INT32) << 23)).bits(FLOAT)
+    return choose(x > -60.0, power, choose(x < 0.0, 0.0, x))  # NaN stays NaN

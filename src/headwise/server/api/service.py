@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -20,6 +19,7 @@ from headwise.data.audio import require_decoder
 from headwise.decoding.backends.pool import CALLER_GONE, Abandoned, BatchPool, raise_if_abandoned
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
+from headwise.pretrained.ensembles import public_name
 from headwise.pretrained.firefox import ALL_PAIRS, names_firefox
 from headwise.pretrained.firefox.catalogue import Catalogue
 from headwise.pretrained.firefox.releases import LICENCE
@@ -71,8 +71,7 @@ class Service:
         self.pools: list[BatchPool | OnDemand] = []
         self._owners = set(map(_owner, options.keys))
         self._threads = ThreadPoolExecutor(3 * options.queue)  # more than `Gate` lets in, so none waits
-        # Clients see these names, so a folder's place is left out.
-        names = [Path(os.path.abspath(each)).name if Path(each).is_dir() else each for each in models]  # noqa: PTH100
+        names = list(map(public_name, models))
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise HeadwiseError(f"Two of the models are named {twice[0]}. Rename one, or leave it out.")
         self.offers = [

@@ -4,7 +4,7 @@ It learns the reverse direction too, and from time to time writes sources for th
 learn from. So there is no second model, and no time goes on text that the budget would never reach.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,6 @@ from headwise.decoding.beam import SearchConfig, Tokens
 from headwise.decoding.runner import Runner
 from headwise.documents.formats import SUFFIXES
 from headwise.documents.inline import spelled
-from headwise.documents.sentences import Part as SentencePart
 from headwise.documents.sentences import sentences
 from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
@@ -35,23 +34,14 @@ FIRST_SHARE, FIRST_EPOCHS = 0.35, 15
 # From then on, the weights in each batch of the real pairs, of the same reversed, and of those that it made.
 REAL_WEIGHT, REVERSED_WEIGHT, MADE_WEIGHT = 0.3, 0.15, 0.55
 USES_OF_PAIRS = 3  # a run has about so many tokens for each that is a real pair's target
-_LONGEST_SENTENCE = 400  # characters; a longer line is taken for a paragraph
 _GREEDY = SearchConfig(beam=1, max_length_ratio=1.5, max_length_extra=5)
 
 
 def open_monolingual(paths: Sequence[str], language: str | None, encoding: str) -> Corpus | None:
     """Cleaning wants pairs, so each sentence is both sides of one."""
 
-    def sentences_of(path: str) -> Iterator[Record]:
-        for number, line in enumerate(read_lines(path, encoding), 1):
-            parts = (
-                sentences((line,), language)
-                if len(line) > _LONGEST_SENTENCE
-                else [SentencePart((line,), True)]
-            )
-            yield from (
-                (number, text, text) for content, is_prose in parts if is_prose and (text := spelled(content))
-            )
+    def records(path: str) -> Iterator[Record]:
+        return _sentences(read_lines(path, encoding), language)
 
     names = tuple(map(conceal, paths))
     for path in names:
@@ -64,15 +54,23 @@ def open_monolingual(paths: Sequence[str], language: str | None, encoding: str) 
                 f"The name of {path} says that it is {named}. Give --monolingual text in the target "
                 f"language, {language}."
             )
-    parts = tuple(Part(path, (language, language), partial(sentences_of, path)) for path in names)
+    parts = tuple(Part(path, (language, language), partial(records, path)) for path in names)
     return Corpus(names, language, language, parts) if names else None
 
 
 def stage_monolingual(text: Corpus, valid: Sequence[Pair], scratch: Path) -> StagedPairs:
     """Without the targets of the validation pairs."""
-    targets = Part("validation", text.languages, lambda: ((0, target, target) for _, target in valid))
+    targets = Part("validation", text.languages, lambda: _sentences((t for _, t in valid), text.target_lang))
     (folder := scratch / "monolingual").mkdir(exist_ok=True)
     return stage_pairs(text, replace(text, parts=(targets,)), folder)
+
+
+def _sentences(lines: Iterable[str], language: str | None) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        texts = (
+            [spelled(part.content) for part in sentences((line,), language) if part.is_prose] if line else []
+        )
+        yield from ((number, text, text) for text in texts)
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,20 @@ import regex
 
 from headwise.data.vocabularies import Vocabulary
 
-FEWEST_RAISED = 2  # words after the first
+FEWEST_RAISED = 3  # words after the first; fewer may be a name
 KNOWN_PIECE = 3  # letters for each cut; a word that is cut more finely may be a name
-_RAISED = regex.compile(r"(?<=\w[^\w'’]+)\p{Lu}\p{Ll}*(?!\w)")
-_LONG_AND_LOW = regex.compile(
-    r"(?<![\w'’-])\p{Ll}{5}"
-)  # a title leaves only short words, such as "with", low
+# Title Case is an English custom, and these are the words that it leaves low.
+_MINOR = {
+    *("a", "an", "the", "and", "but", "or", "nor", "as", "at", "by"),
+    *("for", "from", "in", "into", "of", "on", "over", "to", "up", "with"),
+}
+_RAISED = regex.compile(r"(?<=\w[^\w'’]+)(?:\p{Lu}\p{Ll}+(?!\w)|A(?= \p{Lu}))")
+_LOW = regex.compile(r"(?<![\w'’-])\p{Ll}\w*")
 
 
 def in_usual_case(text: str, vocabulary: Vocabulary) -> str:
     """Any other text is left as it is, and so is a word that the vocabulary knows better with its capital."""
-    if _LONG_AND_LOW.search(text):
-        return text
-    raised = len(_RAISED.findall(text))
-    if raised < FEWEST_RAISED or 2 * (raised + 1) <= len(text.split()):
+    if any(low[0] not in _MINOR for low in _LOW.finditer(text)) or len(_RAISED.findall(text)) < FEWEST_RAISED:
         return text
 
     def usual(match: regex.Match) -> str:

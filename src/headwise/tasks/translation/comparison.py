@@ -21,14 +21,13 @@ from headwise.pretrained.own import write_own
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.translation.backend import open_translator
 from headwise.tasks.translation.scoring import score
-from headwise.training.run_folder import RunFolder
+from headwise.training.run_folder import REJECTED, RunFolder
 
 MOST_PAIRS = 500  # of each set
 LEAST_HELD_OUT = 300  # pairs to ask of the split, for a test that can show a gain of two or three BLEU
 ALIGNMENT_PAIRS = 100  # of the training pairs
 LEAST_OWN_WINS = 0.65  # see `fits_own_references`. Chance gives 0.5, and real pairs about 0.95.
 SIGNIFICANCE = 0.05
-REJECTED = "rejected"  # the folder, within --out, for a fine-tuned model that was not kept
 IN_DOMAIN = "in the domain"
 _METRICS = {"bleu": "BLEU", "chrf": "chrF"}
 _OTHER_REFERENCES = 8

@@ -14,6 +14,7 @@ from headwise.tasks.translation.backend import open_translator
 from headwise.tasks.translation.comparison import IN_DOMAIN, PairSet
 from headwise.tasks.translation.course import offers
 from headwise.tasks.translation.material import Material
+from headwise.training.run_folder import REJECTED
 from headwise.translating.guards import unsure
 
 DOUBT_SENTENCES = 300
@@ -31,9 +32,9 @@ def set_doubt_limit(request: Request, material: Material, runtime: Runtime) -> N
             limits.append(
                 unsure.limit_from(unsure.doubts(translator.backend, sources, [best for best, *_ in found]))
             )
-    if limits and request.base and not request.goes_on_from_scratch:
+    if limits and request.tuned:
         # It still knows much that its narrow validation data does not show.
-        limits.append(request.base.doubt_limit or unsure.DEFAULT_LIMIT)
+        limits.append(request.tuned.doubt_limit or unsure.DEFAULT_LIMIT)
     if limits:
         write_description(request.out, replace(model, doubt_limit=round(max(limits), 3)))
 
@@ -58,12 +59,14 @@ def compare(
     rival = letters.without_added_letters(base, model) if base else other
     say(f"Comparing it with {other.name} on {sum(len(each.pairs) for own in sets for each in own):,} pairs.")
     rows = [
-        comparison.compare(model, rival, own, direction, runtime, material.sample(number) if base else [])
+        comparison.compare(
+            model, rival, own, direction, runtime, material.sample(number) if request.tuned else []
+        )
         for number, (own, direction) in enumerate(zip(sets, directions, strict=True))
         if own
     ]
     kept, set_aside = "tuned" if base else None, False
-    remove(out / comparison.REJECTED)  # of an attempt that was stopped at this point
+    remove(out / REJECTED)  # of an attempt that was stopped at this point
     # A model that was made for other languages is never worth keeping in the new one's place.
     if base and offers(base.languages, *directions[0]) and all(comparison.objection(own[0]) for own in rows):
         kept, set_aside = "base", fingerprint(model) != fingerprint(base)

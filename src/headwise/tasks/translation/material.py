@@ -36,6 +36,7 @@ class Material:
 
     def __init__(self, request: Request, inference: Runtime) -> None:
         self.request, self._inference = request, inference
+        self.ways = 2 if request.both_directions or request.monolingual else 1  # streams for each corpus
         asked = request.source_lang, request.target_lang
         if request.teacher is None:
             self._corpora = open_corpora(request.data, *asked, request.encoding)
@@ -43,8 +44,7 @@ class Material:
             self._corpora = [open_sources(request.data, asked, request.encoding, request.teacher)]
         self._valid = open_validation(request.valid, self._corpora, request.encoding)
         pairs = [corpus.languages for corpus in self._corpora]
-        base = None if request.goes_on_from_scratch else request.base
-        self.course = Course(pairs, request.both_directions, base)
+        self.course = Course(pairs, request.both_directions, request.tuned)
         if request.monolingual and len(pairs) > 1:
             raise HeadwiseError("--monolingual is for one pair of languages, and the data has several.")
         self._monolingual = open_monolingual(request.monolingual, pairs[0][1], request.encoding)
@@ -61,10 +61,14 @@ class Material:
             staged, split = comparison.stage_for_comparison(
                 stage, request.base, request.out, bool(request.earlier)
             )
-        self.report, both_ways = staged.report, request.both_directions or bool(request.monolingual)
+        self.report = staged.report
         self._streams = [
-            way for each in staged.each for way in ([each, each.reversed()] if both_ways else [each])
+            way for each in staged.each for way in ([each, each.reversed()] if self.ways > 1 else [each])
         ]
+        if not all(len(each.train) for each in self._streams):
+            raise HeadwiseError(
+                "Every target is also a validation target, so the reverse has nothing to train on."
+            )
         offered = self._streams[: len(self.course.directions)]
         # These two are needed after the scratch folder has gone.
         self._valid_pairs = [list(each.valid) for each in offered]

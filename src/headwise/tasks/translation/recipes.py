@@ -71,11 +71,14 @@ def make_plan(
         raise HeadwiseError(
             f"roughening needs a vocabulary that headwise learnt, and {base.name} has another."
         )
-    if settings.training.get("drop_misaligned") and (teacher or shape.is_parallel):
-        raise HeadwiseError("drop_misaligned is not for a run with --teacher or mask-predict. Leave it out.")
+    if settings.training.get("drop_misaligned") and shape.is_parallel:
+        raise HeadwiseError("drop_misaligned is not for a mask-predict model. Leave it out.")
+    training |= settings.training
+    if teacher:  # its pairs are all aligned
+        training["drop_misaligned"] = False
     return Plan(
         shape,
-        TrainingConfig(**(training | settings.training)),
+        TrainingConfig(**training),
         SearchConfig(**(search | settings.search)),
     )
 
@@ -129,7 +132,7 @@ def _fast(
     training |= {"batch_tokens": batch_tokens, "batch_by_length": False}
     # Altered pairs are cheap once the real ones repeat, but in a first epoch they take new ones' places.
     training["roughening"] = 0.0 if _is_parallel(settings) else round(min(0.06 * all_epochs, 0.3), 2)
-    training["drop_misaligned"] = not (teacher or _is_parallel(settings))
+    training["drop_misaligned"] = not _is_parallel(settings)
     search = {"passes": USUAL_PASSES} if _is_parallel(settings) else {"length_penalty": 1.0}
     return model, training, search | {"max_length_ratio": 2.0, "max_length_extra": 10}
 

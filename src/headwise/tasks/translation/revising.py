@@ -41,14 +41,17 @@ class RevisingObjective(PairObjective):
         config: TrainingConfig,
         runtime: Runtime,
         back_translator: BackTranslator | None,
+        is_trained: bool,
     ) -> None:
         super().__init__(streams, config, runtime.device, weightless(shape).packs)
         self.streams, self.shape, self.runtime = streams, shape, runtime
         self.back_translator = back_translator
         self._epoch_steps = [order.steps_per_epoch for order in self.mixture.orders]
+        # A trained model is asked at once, before it can learn the misaligned pairs by heart.
+        firsts = [1 if is_trained else max(steps, FIRST_CHECK) for steps in self._epoch_steps]
         self.revision = {
-            f"check.{number}": torch.tensor(max(steps, FIRST_CHECK) if config.drop_misaligned else NEVER)
-            for number, steps in enumerate(self._epoch_steps)
+            f"check.{number}": torch.tensor(first if config.drop_misaligned else NEVER)
+            for number, first in enumerate(firsts)
         }
 
     def dropped(self, number: int) -> np.ndarray:
@@ -113,7 +116,7 @@ class RevisingObjective(PairObjective):
         if misalignment.is_clean(found):
             return {f"check.{number}": torch.tensor(NEVER)}
         if (limit := misalignment.threshold(found)) is None:
-            return {f"check.{number}": torch.tensor(round(step * CHECK_GROWTH))}
+            return {f"check.{number}": torch.tensor(max(round(step * CHECK_GROWTH), FIRST_CHECK))}
         found = misalignment.evidence(model, pairs, np.arange(len(pairs)), frame, self.runtime)
         rows = np.argsort(found, kind="stable")[: np.count_nonzero(found < limit)]
         say(f"By the model's scores, {len(rows):,} of {len(pairs):,} pairs are misaligned. Dropping them.")

@@ -45,7 +45,9 @@ class Made:
     scored_tokens: int  # about so many at each step
     vocab_size: int
     sentences: int  # that were held out
-    same_outputs: int
+    same_outputs: int  # in greedy search
+    beam: int  # the model's own, at which near ties may fall the other way
+    same_at_beam: int
     speed_up: float
 
 
@@ -91,9 +93,14 @@ def make_shortlist(
             f"Even the longest shortlist changes {len(wanted) - same} of {len(wanted)} translations, so none "
             "was written. Give more text, or use the model without one."
         )
+    wide = replace(whole, config=replace(whole.config, beam=backend.default_beam))
+    outputs = (
+        _translated(each, held_out) for each in (wide, replace(wide, shortlist=screened(stored, screen)))
+    )
+    agreement = len(wanted), same, wide.config.beam, sum(a == b for a, b in zip(*outputs, strict=True))
     _store(stored, {**stored.screens, direction.target_lang or "": screen}, Path(model), out)
     sizes = len(screen.projection), breadth // 2, len(table)
-    return Made(str(out or model), direction.target_lang, *sizes, len(wanted), same, whole_seconds / seconds)
+    return Made(str(out or model), direction.target_lang, *sizes, *agreement, whole_seconds / seconds)
 
 
 @torch.inference_mode()
@@ -199,7 +206,9 @@ def _check_destination(model: str | os.PathLike[str], out: Path | None) -> None:
             "Give --out, for a copy of the model that has one."
         )
     if out is not None and out.exists():
-        raise HeadwiseError(f"{out} already exists. Choose another --out.")
+        raise HeadwiseError(
+            f"{out} already exists. To add a language to it, name it as MODEL, with no --out."
+        )
     require_writable(out.parent if out else Path(model))
 
 

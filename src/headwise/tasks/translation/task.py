@@ -20,6 +20,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import write_text
 from headwise.model.config import ModelConfig
 from headwise.model.costs import training_flops
+from headwise.pretrained.directions import Route
 from headwise.pretrained.opening import open_model
 from headwise.pretrained.own import own_masking_tokens, own_tokens
 from headwise.pretrained.stored import StoredModel
@@ -33,8 +34,7 @@ from headwise.tasks.translation.recipes import Plan, make_plan
 from headwise.tasks.translation.revising import RevisingObjective
 from headwise.training.config import TrainingConfig
 from headwise.training.loop import Validator
-
-MISALIGNED = "misaligned.txt"
+from headwise.training.run_folder import MISALIGNED
 
 
 class TranslationTask(Task):
@@ -66,7 +66,7 @@ class TranslationTask(Task):
             request.base,
             request.teacher,
             uses=USES_OF_PAIRS if request.monolingual else 2 if request.both_directions else 1,
-            epochs_before=earlier["result"]["epochs"] if earlier and request.goes_on_from_scratch else None,
+            epochs_before=earlier["result"]["epochs"] if earlier and not request.tuned else None,
         )
 
     def stage(self, scratch: Path, say: Say) -> Staged:
@@ -96,7 +96,8 @@ class TranslationTask(Task):
         material.teach(say)
         if request.base is not None:
             model = dataclasses.replace(request.base, config=plan.model)
-            model = letters.with_needed_letters(model, material.shown_pairs(), say)
+            if request.tuned:
+                model = letters.with_needed_letters(model, material.shown_pairs(), say)
         else:
             sentences = material.vocabulary_sentences()
             vocabulary = LearnedVocabulary.learn(sentences, plan.model.vocab_size, torch.get_num_threads())
@@ -120,8 +121,7 @@ class TranslationTask(Task):
         material = self._material
         material.teach(say)
         streams = material.encode(model, config, folder)
-        both_ways = self.request.both_directions or self.request.monolingual
-        forward = streams[:: 2 if both_ways else 1]
+        forward = streams[:: material.ways]
         counts = {"pairs": sum(map(len, forward)), "overlong": sum(each.overlong for each in forward)}
         if counts["overlong"]:
             say(f"Dropped {counts['overlong']:,} more pairs with over {config.max_length} tokens on a side.")
@@ -152,7 +152,12 @@ class TranslationTask(Task):
         back_translator = self._material.back_translator(model, config, folder)
         self._tokens = folder
         self._objective = RevisingObjective(
-            streams, model.config, config, self.request.runtime, back_translator
+            streams,
+            model.config,
+            config,
+            self.request.runtime,
+            back_translator,
+            self.request.base is not None,
         )
         return self._objective
 
@@ -175,7 +180,7 @@ class TranslationTask(Task):
 
     def conclude(self, say: Say) -> dict[str, Any]:
         found = self._list_misaligned()
-        if self.request.base is None or self.request.goes_on_from_scratch:
+        if self.request.tuned is None:
             found["losses"] = self._losses()
         found |= judging.compare(self.request, self._material, self._general_sets, self._inference, say)
         judging.set_doubt_limit(self.request, self._material, self._inference)
@@ -218,10 +223,14 @@ class TranslationTask(Task):
     def heading(model: StoredModel) -> Heading:
         sides = model.languages.sources, model.languages.targets
         source, target = (", ".join(tags) if 0 < len(tags) < 5 else None for tags in sides)
+        first, *others = model.languages.routes or [Route()]
+        flags = ""
+        if others and len(first.sources) == len(first.targets) == 1:
+            flags = " --source-lang {} --target-lang {}".format(*first.sources, *first.targets)
         return Heading(
             {"pipeline_tag": "translation", "language": list(dict.fromkeys(sides[0] + sides[1]))},
             f"Translator: {source or 'source'} → {target or 'target'}",
-            "headwise translate THIS_FOLDER < input.txt",
+            f"headwise translate THIS_FOLDER{flags} < input.txt",
         )
 
     @staticmethod
