@@ -11,7 +11,7 @@ from headwise.cli import options
 from headwise.cli.evaluate import print_scores
 from headwise.files import write_text
 
-TRAINING_PAIRS, TEST_PAIRS = 20_000, 500
+TRAINING_PAIRS, TEST_PAIRS = 32_000, 500
 
 
 def demo(

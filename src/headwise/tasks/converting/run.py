@@ -11,7 +11,8 @@ from headwise.tasks.converting.task import Conversion, ConversionTask
 from headwise.tasks.settings import gather
 from headwise.tasks.table import TASKS
 from headwise.tasks.task import Record, Request
-from headwise.tasks.training import open_apart, run_task
+from headwise.tasks.training import run_task
+from headwise.tasks.vetting import open_apart
 
 
 def convert(

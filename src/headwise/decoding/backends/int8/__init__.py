@@ -20,7 +20,7 @@ from headwise.decoding.shortlist import WIDEST_BEAM
 from headwise.engine.fast_paths import tracing
 from headwise.engine.hardware import Runtime
 from headwise.engine.int8.matrix import Matrix
-from headwise.engine.int8.targets import Target
+from headwise.engine.vector.targets import Target
 from headwise.model.transformer import Transformer
 
 

@@ -12,7 +12,7 @@ from headwise.decoding.backends.int8.workspace import Caches
 from headwise.engine.fast_paths import NoFastPath, tracing
 from headwise.engine.int8.chains import Chains
 from headwise.engine.int8.recording import Indices, Recording, resolve
-from headwise.engine.int8.targets import Target
+from headwise.engine.vector.targets import Target
 from headwise.model.transformer import Transformer
 
 

@@ -7,9 +7,9 @@ from headwise.decoding.backends.int8.stepper import ReplayStepper
 from headwise.decoding.backends.int8.workspace import Workspace
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens
 from headwise.engine.int8 import beams
-from headwise.engine.int8.compiler import Call
 from headwise.engine.int8.program import Cycle, Program
 from headwise.engine.int8.scores import new_ranking
+from headwise.engine.vector.compiler import Call
 
 STEPS_AT_ONCE = 8  # between asking how many threads are free
 KINDS_KEPT = 4  # first tries and retries take turns

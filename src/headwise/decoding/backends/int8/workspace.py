@@ -12,8 +12,8 @@ from headwise.engine.int8.matrix import Matrix
 from headwise.engine.int8.product import Quantized
 from headwise.engine.int8.recording import Cache, Indices, Recording, Recurrence, resolve
 from headwise.engine.int8.scores import Ranker
-from headwise.engine.int8.targets import Target
 from headwise.engine.int8.window import Window
+from headwise.engine.vector.targets import Target
 from headwise.model.transformer import BlockState, Memory, Transformer
 
 
