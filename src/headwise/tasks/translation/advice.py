@@ -8,7 +8,7 @@ from headwise.pretrained.firefox.catalogue import name_for
 
 ENOUGH_BYTES = 3_000_000  # of both sides: about 25,000 short sentences
 # The gap is the loss on validation pairs less that on training pairs, in nats a token.
-SMALL_GAP, LARGE_GAP = 0.3, 0.8
+SMALL_GAP, LARGE_GAP = 0.4, 1.3
 
 
 def too_little(report: PairReport) -> str | None:

@@ -27,7 +27,7 @@ from headwise.tasks.translation.synthetic import synthetic_pairs
 from headwise.training.run_folder import RunFolder
 
 STEPS = 2000
-_SHARED = {"vocab_size": 5000, "d_model": 128, "d_ff": 384, "heads": 4, "batch_tokens": 2048}
+_SHARED: dict[str, Any] = {"vocab_size": 5000, "d_model": 128, "d_ff": 384, "heads": 4, "batch_tokens": 2048}
 _SHARED |= {"roughening": 0, "length_penalty": 0.6}  # as a mask-predict model has them
 _DEPTHS = {"encoder_layers": 3, "decoder_layers": 3}
 _DECIDED_HERE = "steps", "minutes", "decoding", "teacher_beam"
