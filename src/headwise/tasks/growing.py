@@ -11,7 +11,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from headwise.files import atomic, remove
+from headwise.files import atomic, remove, rename
 from headwise.pretrained.opening import open_model
 from headwise.tasks.task import Record, Request
 from headwise.training.run_folder import MISALIGNED, NAMED_FILES, RECORD, REJECTED, RunFolder
@@ -65,7 +65,7 @@ def promote(record: Record, folder: RunFolder, request: Record) -> str:
     further = folder.path / NEXT
     if record["result"]["comparison"]["kept"] == "base":
         if (further / REJECTED).is_dir():
-            (further / REJECTED).rename(_free_name(folder.path, REJECTED))
+            rename(further / REJECTED, _free_name(folder.path, REJECTED))
         remove(further)
         return f"It is worse than the model in {folder.path}, which stays as it was."
     for path in _files(further):
