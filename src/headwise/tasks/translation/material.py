@@ -85,7 +85,7 @@ class Material:
             self.teacher.translate((source for source, _ in train), len(train), say)
             if not (any(self._with_targets(train)) and self.valid_pairs(0)):
                 raise HeadwiseError(
-                    f"Too few translations by {self.teacher.name} are free of flags to train and "
+                    f"Too few translations by {self.teacher.model.name} are free of flags to train and "
                     "validate on. Check the text's language, and what `headwise translate` makes of it."
                 )
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from headwise.data.tokens import Frame, TokenPairs
 from headwise.engine.hardware import Runtime
 from headwise.model.transformer import Transformer
+from headwise.tasks.translation.objective import read_back
 
 PASS_PAIRS = 48
 LEAST_NEGATIVE = 0.015  # the share of pairs with negative evidence that makes it worth scoring a whole corpus
@@ -40,8 +41,7 @@ def evidence(
 def _log_likelihoods(
     model: Transformer, source: torch.Tensor, target: torch.Tensor, frame: Frame
 ) -> torch.Tensor:
-    real = target != frame.pad
-    hidden = model.decode(source, source != frame.pad, F.pad(target[:, :-1], (1, 0), value=frame.start), real)
+    real, hidden = target != frame.pad, read_back(model, source, target, frame)
     losses = F.cross_entropy(model.logits(hidden).float(), target[real], reduction="none")
     return -losses.new_zeros(real.shape).masked_scatter(real, losses).sum(1)
 

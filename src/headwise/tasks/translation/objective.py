@@ -27,6 +27,14 @@ def longest_target(config: ModelConfig) -> int:
     return config.max_positions - (1 if config.is_parallel else 0)
 
 
+def read_back(
+    model: Transformer, source: Tensor, target: Tensor, frame: Frame, context: Context | None = None
+) -> Tensor:
+    """The decoder's output before each real token of right-padded targets, [tokens, D]."""
+    shifted = torch.nn.functional.pad(target[:, :-1], (1, 0), value=frame.start)
+    return model.decode(source, source != frame.pad, shifted, target != frame.pad, context)
+
+
 def pair_loss(
     model: Transformer,
     source: Tensor,
@@ -38,10 +46,8 @@ def pair_loss(
     """The summed loss and negative log-likelihood of right-padded pairs, each within its frame."""
     if model.config.is_parallel:
         return masked_pair_loss(model, source, target, smoothing, frame, generator)
-    real, context = target != frame.pad, Context()
-    shifted = torch.nn.functional.pad(target[:, :-1], (1, 0), value=frame.start)
-    hidden = model.decode(source, source != frame.pad, shifted, real, context)
-    loss, likelihood = model.loss(hidden, target[real], smoothing)
+    hidden = read_back(model, source, target, frame, context := Context())
+    loss, likelihood = model.loss(hidden, target[target != frame.pad], smoothing)
     return loss + len(hidden) * sum(context.losses), likelihood
 
 

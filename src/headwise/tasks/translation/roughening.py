@@ -10,6 +10,7 @@ from random import Random
 
 import numpy as np
 
+from headwise.data.staging.pairs import Pair
 from headwise.data.tokens import EncodedPair, Frame, TokenPairs
 from headwise.data.vocabularies import Vocabulary
 from headwise.tasks.translation.lexicon import WORD, Lexicon, Link
@@ -19,8 +20,6 @@ LEXICON_PAIRS = 20_000
 COPY, NO_STOP, JOIN, LONE_WORD, LONE_NAME = 0.55, 0.15, 0.05, 0.3, 0.5
 TYPO_SHARE = 0.1  # of the words in a source that has typos
 STOPS = ".。।"
-
-Pair = tuple[str, str]
 
 
 class Roughener:

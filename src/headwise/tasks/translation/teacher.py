@@ -74,7 +74,7 @@ class Teacher:
         runtime: Runtime,
         path: Path,
     ) -> None:
-        self.model, self.name = replace(model, search={**model.search, **search}), model.name
+        self.model = replace(model, search={**model.search, **search})
         self.runtime, self.path = runtime, path
         self.languages = languages if model.languages.routes else (None, None)
 
@@ -88,7 +88,7 @@ class Teacher:
                 if not (new := [source for source in chunk if self._find(saved, source) is None]):
                     continue
                 if translator is None:
-                    say(f"{self.name} is translating the text. --minutes does not count this time.")
+                    say(f"{self.model.name} is translating the text. --minutes does not count this time.")
                     translator = open_translator(self.model, self.runtime)
                     start = last_line = monotonic()
                 results = translator.translate(new, source_lang=source_lang, target_lang=target_lang)
