@@ -28,6 +28,7 @@ def main() -> None:
     curves, heats = {}, None
     for name, corpus in CORPORA.items():
         track = Track(corpus, arguments.data, arguments.work.absolute() / name, arguments.rivals.absolute())
+        track.prepare()
         heats = Heats(track, earlier=heats)
         found = standings.curves(result for trainer in TRAINERS for result in heats.results(trainer))
         print(f"\n{corpus.title}", *standings.table(found), sep="\n")

@@ -16,6 +16,7 @@ from headwise.data.text import read_lines
 
 PIECES, VALID_LINES, BEAM = 4000, 500, 4
 HEADS = 4
+OUR_LAYERS, OUR_WIDTH = (3, 2), 128  # the recipe's smallest shape, unless it is short of time
 
 
 class Entry(NamedTuple):
@@ -24,8 +25,8 @@ class Entry(NamedTuple):
     trainer: str
     minutes: float
     rate: float = 0
-    layers: tuple[int, int] = 3, 2  # the encoder's and the decoder's
-    width: int = 128
+    layers: tuple[int, int] = OUR_LAYERS  # the encoder's and the decoder's
+    width: int = OUR_WIDTH
     batch_tokens: int = 1024
     warmup: float = 0.15  # a share of the run
     seed: int = 1
@@ -40,6 +41,8 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
+        if self.is_ours:
+            return f"{self.trainer}-{self.minutes:g}-{self.rate:g}-{self.seed}"
         numbers = self.batch_tokens, self.rate, self.seed, self.warmup
         return f"{self.trainer}-{self.minutes:g}-{self.shape}-" + "-".join(f"{each:g}" for each in numbers)
 
@@ -69,33 +72,33 @@ class Track:
         sides = self.corpus.read(self.data, self.corpus.valid)
         return [[side[line * len(side) // VALID_LINES] for line in range(VALID_LINES)] for side in sides]
 
+    def prepare(self) -> None:
+        """The rivals read text that is already in pieces."""
+        if Path(self.file("references")).exists():  # the last to be written
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        pairs = [pair for pair in zip(*self.train, strict=True) if all(map(str.strip, pair))]
+        random.Random(0).shuffle(pairs)  # eole reads in file order
+        SentencePieceTrainer.train(
+            sentence_iterator=(line for pair in pairs for line in pair),
+            model_prefix=str(self.folder / "pieces"),
+            model_type="bpe",
+            vocab_size=PIECES,
+            character_coverage=1.0,
+            minloglevel=2,
+            **{"eos_id": 0, "unk_id": 1, "bos_id": 2},  # Marian's order
+            **{"pad_id": 3, "pad_piece": "<blank>"},  # eole's name
+        )
+        write_lines(self.folder / "vocabulary.txt", self.pieces.id_to_piece(list(range(PIECES))))
+        texts = *map(list, zip(*pairs, strict=True)), *self.valid
+        for name, lines in zip(("source", "target", "valid", "references"), texts, strict=True):
+            write_lines(self.folder / f"{name}.txt", map(" ".join, self.pieces.encode(lines, out_type=str)))
+
     @cached_property
     def pieces(self) -> SentencePieceProcessor:
-        """The rivals read text that is already in pieces, from the files of `file`."""
-        model = self.folder / "pieces.model"
-        if not (self.folder / "references.txt").exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            pairs = [pair for pair in zip(*self.train, strict=True) if all(map(str.strip, pair))]
-            random.Random(0).shuffle(pairs)  # eole reads in file order
-            SentencePieceTrainer.train(
-                sentence_iterator=(line for pair in pairs for line in pair),
-                model_prefix=str(model.with_suffix("")),
-                model_type="bpe",
-                vocab_size=PIECES,
-                character_coverage=1.0,
-                minloglevel=2,
-                **{"eos_id": 0, "unk_id": 1, "bos_id": 2},  # Marian's order
-                **{"pad_id": 3, "pad_piece": "<blank>"},  # eole's name
-            )
-            pieces = SentencePieceProcessor(model_file=str(model))
-            write_lines(self.folder / "vocabulary.txt", pieces.id_to_piece(list(range(PIECES))))
-            texts = *map(list, zip(*pairs, strict=True)), *self.valid
-            for name, lines in zip(("source", "target", "valid", "references"), texts, strict=True):
-                write_lines(self.folder / f"{name}.txt", map(" ".join, pieces.encode(lines, out_type=str)))
-        return SentencePieceProcessor(model_file=str(model))
+        return SentencePieceProcessor(model_file=str(self.folder / "pieces.model"))
 
     def file(self, name: str) -> str:
-        self.pieces  # noqa: B018
         return str(self.folder / f"{name}.txt")
 
     def joined(self, output: Path) -> list[str]:

@@ -12,7 +12,7 @@ from sacrebleu.metrics import BLEU
 
 from headwise.files import write_text
 from racing import eole_rival, marian_rival, ours
-from racing.entries import Entry, Track
+from racing.entries import OUR_LAYERS, OUR_WIDTH, Entry, Track
 
 TRAINERS = {
     "headwise": ours.train,
@@ -67,7 +67,7 @@ class Heats:
         if self.earlier:
             entry = self.earlier.best(trainer, at_our_shape)
         elif at_our_shape:
-            entry = self.best(trainer)._replace(layers=ours.LAYERS, width=ours.WIDTH)
+            entry = self.best(trainer)._replace(layers=OUR_LAYERS, width=OUR_WIDTH)
         else:
             entry = self._tuned(Entry(trainer, TUNING_MINUTES, **STARTS[trainer]), *TUNED.get(trainer, ()))
         return self._tuned(entry, "rate")
@@ -90,7 +90,6 @@ class Heats:
             with tempfile.TemporaryDirectory() as folder:
                 *used, translations = TRAINERS[entry.trainer](self.track, entry, Path(folder))
             bleu = BLEU(force=True).corpus_score(translations, [self.track.valid[1]]).score
-            self.track.folder.mkdir(parents=True, exist_ok=True)
             write_text(path, json.dumps([*used, bleu]))
             print(Result(entry, *used, bleu), flush=True)
         return Result(entry, *json.loads(path.read_text()))

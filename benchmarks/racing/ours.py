@@ -10,14 +10,10 @@ from headwise.files import read_json
 from headwise.training.run_folder import RECORD
 from racing.entries import BEAM, Entry, Finish, Track
 
-LAYERS, WIDTH = (3, 2), 128  # the recipe's smallest shape, unless it is short of time
-
 
 def train(track: Track, entry: Entry, folder: Path) -> Finish:
-    settings: dict[str, Any] = {
-        "seed": entry.seed,
-        "validate_every": 10**9,
-    }  # as for the rivals, only at the end
+    # Like the rivals, it validates only at the end.
+    settings: dict[str, Any] = {"seed": entry.seed, "validate_every": 10**9}
     if entry.trainer == "headwise-adam":
         settings |= {"optimizer": "adam", "learning_rate": entry.rate}
     with patch("headwise.training.loop.monotonic", time.process_time):

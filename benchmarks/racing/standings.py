@@ -12,9 +12,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from racing.entries import Entry
+from racing.entries import OUR_LAYERS, OUR_WIDTH, Entry
 from racing.heats import Result
-from racing.ours import LAYERS, WIDTH
 
 LOOKS = {
     "headwise": ("headwise", "#0072b2"),
@@ -95,7 +94,7 @@ def plot(corpora: dict[str, Curves], path: Path) -> None:
 def _draw(axes: Axes, entry: Entry, curve: list[Point]) -> None:
     """A line through the means, and a dot for each seed."""
     colour, runs = LOOKS[entry.trainer][1], [result for point in curve for result in point.seeds]
-    is_dashed = not entry.is_ours and (entry.layers, entry.width) == (LAYERS, WIDTH)
+    is_dashed = not entry.is_ours and (entry.layers, entry.width) == (OUR_LAYERS, OUR_WIDTH)
     means = [point.minutes for point in curve], [point.bleu for point in curve]
     axes.plot(*means, "--" if is_dashed else "-", color=colour, label=label(entry))
     axes.plot([run.seconds / 60 for run in runs], [run.bleu for run in runs], ".", color=colour)
