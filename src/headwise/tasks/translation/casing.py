@@ -27,8 +27,8 @@ def in_usual_case(text: str, vocabulary: Vocabulary) -> str:
     def usual(match: regex.Match) -> str:
         word = match[0]
         low, high = vocabulary.encode([word.lower(), word])
-        # Commoner pieces were learnt earlier, and have lower ids.
-        is_commoner = len(low) < len(high) or (len(low) == len(high) == 1 and low < high)
+        # A whole piece with a capital proves nothing, since it may be the target's: "Man" begins "Mann".
+        is_commoner = len(low) == 1 or len(low) < len(high)
         is_known = len(word) >= KNOWN_PIECE * (len(low) - 1)
         return word.lower() if is_commoner and is_known and len(word.lower()) == len(word) else word
 
