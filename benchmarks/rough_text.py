@@ -36,6 +36,8 @@ PERSON = {
 COUNT = {"de": (r"(?i)\btwo\b", r"(?i)\bzwei\b"), "vi": (r"(?i)\btwo\b", r"(?i)\bhai\b")}
 NAMES = "Okonkwo", "Marguerite", "Takahashi", "Priyanka", "Fitzgerald", "Wojciech", "Ximena", "Bartholomew"
 SCRIPTS = "Дмитрий", "Σοφία", "山田", "محمد", "Наталья", "김민준"
+# An adjective, its usual German, and a term for it that captions hardly have.
+TERMS = ("small", "klein", "zierlich"), ("large", "groß", "gewaltig"), ("young", "jung", "halbwüchsig")
 KEYBOARD = "qwertyuiop", "asdfghjkl", "zxcvbnm"
 chance = random.Random(0)
 
@@ -87,6 +89,28 @@ def bleu(translations: list[str], references: list[str]) -> float:
     return BLEU(force=True).corpus_score(ours, [theirs]).score
 
 
+def endings(stem: str, text: str) -> list[str]:
+    return re.findall(rf"\b{stem}(e[mnrs]?|)\b", text)
+
+
+def report_inflection(translator: headwise.Translator, lines: list[Line]) -> None:
+    """Does a glossary's term get the ending that the model gives its own word, and the reference has?"""
+    right = []
+    for word, usual, term in TERMS:
+        chosen = [
+            line
+            for line in lines
+            if line.source.split().count(word) == len(wanted := endings(usual, line.reference)) == 1
+            and endings(usual, line.clean) == wanted
+        ]
+        results = translator.translate([line.source for line in chosen], glossary={word: term})
+        right += [
+            endings(term, result.text) == endings(usual, line.reference)
+            for line, result in zip(chosen, results, strict=True)
+        ]
+    print(f"  a term's ending is right on {sum(right)} of {len(right)} lines")
+
+
 def report(name: str, pairs: list[tuple[str, str]], language: str) -> None:
     translator = headwise.load(name, task="translation", threads=1)
 
@@ -111,6 +135,8 @@ def report(name: str, pairs: list[tuple[str, str]], language: str) -> None:
     )
     change = bleu([each.text for each in translate(sources)], joined) - bleu(apart, joined)
     print(f"  {'two in a line':16}{change:+6.1f}  on {len(sources):5,} lines")
+    if language == "de":
+        report_inflection(translator, [Line(*pair, text) for pair, text in zip(pairs, clean, strict=True)])
     words = ["dog", "Water", "children", "red", "Street", "music", "woman", "Book", "city", "running"]
     print("  single words    ", ", ".join(each.text for each in translate(words)))
 

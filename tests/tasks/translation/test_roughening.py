@@ -48,7 +48,7 @@ def test_links_follow_a_known_dictionary_whatever_the_order():
         for ours, theirs in pairs
         for link in lexicon.links(ours, theirs)
     }
-    assert found <= set(dictionary.items()) and len(found) == 80  # less the forty commonest
+    assert found <= set(dictionary.items()) and len(found) == 115  # less the five commonest
 
 
 def test_a_link_holds_the_syllable_that_many_words_share():
@@ -129,6 +129,13 @@ def test_a_batch_keeps_its_frames_and_limit_and_repeats_with_its_seed(vocabulary
 )
 def test_only_the_known_words_of_a_title_are_lowered(vocabulary, written, read):
     assert in_usual_case(written, vocabulary) == read
+
+
+def test_a_word_is_lowered_though_the_targets_have_it_more_often_with_a_capital():
+    texts = [text for pair in PAIRS for text in pair] + ["Man sieht Mann und Mantel."] * 3000
+    vocabulary = LearnedVocabulary.learn(texts, 1000)
+    assert len(vocabulary.encode(["Man"])[0]) == 1
+    assert in_usual_case("The Old Man Sleeps", vocabulary) == "The old man sleeps"
 
 
 def test_a_title_is_translated_as_its_sentence_unless_raw(random_model, vocabulary):

@@ -16,6 +16,7 @@ NEAR_BEST = 0.7  # of a word's best Dice coefficient: Vietnamese writes one word
 # if it is in nearly as many of the word's pairs, and is so many times commoner in those than in all.
 COMPANION_SHARE, COMPANION_LIFT = 0.8, 4
 COMMONEST = 40  # words of a language, which are mostly grammar
+UNLINKED = 5  # of those. The rest include "man", "she" and "two", where names and numbers stand.
 LONGEST_ENDING, SHORTEST_STEM = 3, 4
 
 
@@ -31,7 +32,7 @@ class Lexicon:
         (self.source_words, sources), (self.target_words, targets) = (
             _occurrences([pair[side].lower() for pair in pairs]) for side in (0, 1)
         )
-        self._known_targets, self._grammar = set(self.target_words), set(self.source_words[:COMMONEST])
+        self._known_targets, self._grammar = set(self.target_words), set(self.source_words[:UNLINKED])
         together = (sources.T @ targets).tocoo()
         rows, columns = together.coords
         ours, theirs = sources.sum(0)[rows], targets.sum(0)[columns]

@@ -18,7 +18,7 @@ from headwise.tasks.translation.lexicon import WORD, Lexicon, Link
 
 LEXICON_PAIRS = 20_000
 # The chances of each change, in a pair that is roughened.
-COPY, NO_STOP, JOIN, LONE_WORD, LONE_NAME = 0.55, 0.15, 0.05, 0.3, 0.5
+TYPOS, COPY, RECASE, NO_STOP, JOIN, LONE_WORD, LONE_NAME = 0.6, 0.55, 0.4, 0.15, 0.05, 0.3, 0.5
 TYPO_SHARE = 0.1  # of the words in a source that has typos
 STOPS = ".。।"
 
@@ -62,6 +62,8 @@ def roughen(source: str, target: str, lexicon: Lexicon, chance: Random) -> list[
     """The altered pair, and perhaps a word and a name, each as a pair of its own."""
     if not (lexicon.source_words and lexicon.target_words):
         return [(source, target)]
+    if chance.random() < TYPOS:  # first, so that none falls in what is to be copied
+        source = _with_typos(source, chance)
     links, extra = lexicon.links(source, target), []
     if links and chance.random() < LONE_WORD:
         link = chance.choice(links)
@@ -71,8 +73,8 @@ def roughen(source: str, target: str, lexicon: Lexicon, chance: Random) -> list[
         extra.append((name := _new_name(lexicon, chance), name))
     if links and chance.random() < COPY:
         source, target = _with_copies(source, target, links, lexicon, chance)
-    else:
-        source = chance.choice(_RESPELLINGS)(source, chance)
+    elif chance.random() < RECASE:
+        source = chance.choice((_as_shouting_is_shown, _with_a_capital))(source, chance)
     if chance.random() < NO_STOP and all(len(text) > 1 and text[-1] in STOPS for text in (source, target)):
         source, target = source[:-1].rstrip(), target[:-1].rstrip()
     return [(source, target), *extra]
@@ -112,12 +114,14 @@ def _edited(text: str, edits: list[tuple[slice, str]]) -> str:
 
 
 def _new_name(lexicon: Lexicon, chance: Random) -> str:
-    """One or two words, each made of the start of a word, any letter, and the end of another."""
+    """One or two words, each the start of a word, any letter, and the ends of one or two others."""
 
     def word() -> str:
-        first, second = chance.choices(chance.choice((lexicon.source_words, lexicon.target_words)), k=2)
+        words = chance.choice((lexicon.source_words, lexicon.target_words))
+        first, *others = chance.choices(words, k=chance.choice((2, 3)))
         middle = chance.choice(string.ascii_lowercase) if first.isascii() else ""
-        return raised(first[: chance.randint(1, 4)] + middle + second[-chance.randint(1, 4) :])
+        ends = "".join(other[-chance.randint(1, 4) :] for other in others)
+        return raised(first[: chance.randint(1, 5)] + middle + ends)
 
     return " ".join(word() for _ in range(chance.choice((1, 1, 2))))
 
@@ -144,6 +148,3 @@ def _mistyped(word: str, chance: Random) -> str:
     stray = chance.choice(string.ascii_lowercase if word.isascii() else word)
     slips = second + first, first, first + second * 2, first + stray, first + stray + second
     return word[:place] + chance.choice(slips) + word[place + 2 :]
-
-
-_RESPELLINGS = _as_shouting_is_shown, _with_a_capital, _with_typos, _with_typos, _with_typos
