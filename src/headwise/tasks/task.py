@@ -29,7 +29,7 @@ _ENCODER_SETTINGS = (
     *("word_head", "labels", "pooling", "pooler", "mask_share"),
     *("image_size", "patch_size", "channels"),
 )
-_PAIR_SETTINGS = "teacher_mbr", "roughening", "drop_misaligned"
+_PAIR_SETTINGS = "teacher_mbr", "roughening", "drop_misaligned", "r_drop"
 _SOUND_SETTINGS = "mel_bands", "sound_positions"
 _DECODER_SETTINGS = (
     *("decoder_layers", "decoder_mixer", "cross_mixer", "cache", "source_vocab_size", "share_embeddings"),

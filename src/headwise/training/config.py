@@ -34,6 +34,7 @@ class TrainingConfig:
     teacher_mbr: int | None = None  # or the samples among which it chooses
     roughening: float = 0.0  # the share of a translator's pairs that are altered to be like real text
     drop_misaligned: bool = False  # let the model find the pairs that are not translations
+    r_drop: float = 0.0  # the weight of the disagreement between two passes over each pair
 
     optimizer: Literal["adam", "muon"] = "adam"
     learning_rate: float | None = None  # the peak; by default the paper's (d_model × warmup_steps)^-0.5
@@ -68,7 +69,7 @@ class TrainingConfig:
         require_positive(self, "learning_rate", "warmup_steps", "cooldown", "adam_eps")
         require_positive(self, "average_last", "average_spacing", "validate_every", "patience")
         require_positive(self, "valid_examples", "valid_tokens", "lora_rank", "teacher_beam", "teacher_mbr")
-        require_not_negative(self, "seed", "weight_decay", "checkpoint_seconds")
+        require_not_negative(self, "seed", "weight_decay", "checkpoint_seconds", "r_drop")
         require_fraction(self, "label_smoothing", "mask_share", "adam_beta1", "adam_beta2", "muon_momentum")
         require_fraction(self, "roughening")
         if self.seed >= 2**63:

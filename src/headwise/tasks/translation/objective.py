@@ -17,6 +17,7 @@ from headwise.model.transformer import Transformer
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.translation.backend import open_translator
 from headwise.tasks.translation.masked_loss import masked_pair_loss
+from headwise.tasks.translation.r_drop import r_drop_loss
 from headwise.tasks.translation.scoring import quick_scores
 from headwise.tasks.translation.streams import Mixture, Stream
 from headwise.training.config import TrainingConfig
@@ -51,6 +52,16 @@ def pair_loss(
     return loss + len(hidden) * sum(context.losses), likelihood
 
 
+def agreeing_pair_loss(
+    model: Transformer, source: Tensor, target: Tensor, smoothing: float, weight: float, frame: Frame
+) -> tuple[Tensor, Tensor]:
+    """`pair_loss` with R-Drop. The two passes are the halves of one batch."""
+    hidden = read_back(model, source.repeat(2, 1), target.repeat(2, 1), frame, context := Context())
+    gold = target[target != frame.pad]
+    loss, likelihood = r_drop_loss(model, hidden.unflatten(0, (2, -1)), gold, smoothing, weight)
+    return loss + len(gold) * sum(context.losses), likelihood
+
+
 class PairObjective:
     """Its examples are [pairs, 2, length]: each a source and a target, padded on the right."""
 
@@ -76,7 +87,10 @@ class PairObjective:
         return source.to(self.device), target.to(self.device)
 
     def loss(self, model: Transformer, examples: np.ndarray) -> tuple[Tensor, Tensor]:
-        return pair_loss(model, *self.sides(examples), self.config.label_smoothing, self.frame)
+        (source, target), smoothing = self.sides(examples), self.config.label_smoothing
+        if self.config.r_drop:
+            return agreeing_pair_loss(model, source, target, smoothing, self.config.r_drop, self.frame)
+        return pair_loss(model, source, target, smoothing, self.frame)
 
 
 class PairValidator:

@@ -71,8 +71,9 @@ def make_plan(
         raise HeadwiseError(
             f"roughening needs a vocabulary that headwise learnt, and {base.name} has another."
         )
-    if settings.training.get("drop_misaligned") and shape.is_parallel:
-        raise HeadwiseError("drop_misaligned is not for a mask-predict model. Leave it out.")
+    for name in "drop_misaligned", "r_drop":
+        if settings.training.get(name) and shape.is_parallel:
+            raise HeadwiseError(f"{name} is not for a mask-predict model. Leave it out.")
     training |= settings.training
     if teacher:  # its pairs are all aligned
         training["drop_misaligned"] = False
