@@ -47,7 +47,7 @@ class TrainingConfig:
     adam_eps: float = 1e-9
     muon_momentum: float = 0.95
     weight_decay: float = 0.0
-    initialization: Literal["glorot", "identity"] = "glorot"
+    initialization: Literal["glorot", "identity", "local"] = "glorot"
     lora_rank: int | None = None  # freeze a trained model, and learn a change of this rank to each matrix
 
     average_last: int = 1  # snapshots averaged into the final model, the last weights among them

@@ -95,9 +95,16 @@ class Updater:
         if (on_cuda and can_compile(runtime.device)) if config.compile is None else config.compile:
             for block in blocks:  # blocks of a kind share one compilation
                 block.compile(dynamic=True)
+        # An embedding's empty columns belong to the positions, in this run and in any that goes on from it.
+        used = {name: table.any(0) for name, table in model.tables.named_parameters() if table.requires_grad}
         self._loss = ranks.spread(_Loss(model, objective), blocks, config.sharded)
         self._parameters = list(model.parameters())  # walking the modules is slow beside a small update
         self.optimizers = Optimizers(model, config, runtime.precision)
+        self._used_columns = [
+            (table, sharded_like(table, used[name].to(table.device, table.dtype).expand(table.shape)))
+            for name, table in model.tables.named_parameters()
+            if name in used and not used[name].all()
+        ]
         self._sign_steps = [
             (parameter, role.sign_step)
             for _, parameter, role in parameter_roles(model)
@@ -158,6 +165,9 @@ class Updater:
             if parameter.grad is not None:
                 parameter.sub_(parameter.grad.sign(), alpha=size)
                 parameter.grad = None  # so that the optimisers pass over it
+        for table, used in self._used_columns:
+            if table.grad is not None:
+                table.grad.mul_(used)
         self.optimizers.step(rate)
 
     def _attempt(

@@ -133,7 +133,7 @@ def _fast(
     on_embeddings = min(round(max(0.15 * math.log2(all_epochs / 8), 0), 2), dropout)
     model = shape | {"dropout": dropout, "embedding_dropout": on_embeddings}
     training = optimization(settings, width, steps, epochs, new=True)
-    training |= {"batch_tokens": batch_tokens, "batch_by_length": False}
+    training |= {"batch_tokens": batch_tokens, "batch_by_length": False, "initialization": "local"}
     # Altered pairs are cheap once the real ones repeat, but in a first epoch they take new ones' places.
     training["roughening"] = 0.0 if _is_parallel(settings) else round(min(0.06 * all_epochs, 0.3), 2)
     training["drop_misaligned"] = not _is_parallel(settings)
