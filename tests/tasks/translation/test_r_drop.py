@@ -12,7 +12,7 @@ from headwise.engine.hardware import Runtime
 from headwise.model.config import ModelConfig
 from headwise.model.transformer import Transformer
 from headwise.tasks.settings import gather
-from headwise.tasks.translation.objective import agreeing_pair_loss, pair_loss
+from headwise.tasks.translation.objective import pair_loss
 from headwise.tasks.translation.r_drop import CACHED, r_drop_loss
 from headwise.tasks.translation.recipes import make_plan
 
@@ -52,7 +52,7 @@ def model_and_pairs(dropout):
 
 def test_with_no_dropout_it_is_the_plain_loss():
     model, *pairs = model_and_pairs(dropout=0.0)
-    both = agreeing_pair_loss(model, *pairs, 0.1, 5.0, OWN_FRAME), pair_loss(model, *pairs, 0.1)
+    both = pair_loss(model, *pairs, 0.1, r_drop=5.0), pair_loss(model, *pairs, 0.1)
     torch.testing.assert_close(*both)
     gradients = [torch.autograd.grad(loss, list(model.parameters())) for loss, _ in both]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
@@ -60,7 +60,7 @@ def test_with_no_dropout_it_is_the_plain_loss():
 
 def test_the_two_passes_drop_different_units():
     model, *pairs = model_and_pairs(dropout=0.3)
-    loss, likelihood = agreeing_pair_loss(model, *pairs, 0.0, 5.0, OWN_FRAME)
+    loss, likelihood = pair_loss(model, *pairs, 0.0, r_drop=5.0)
     assert loss > likelihood + 1
 
 

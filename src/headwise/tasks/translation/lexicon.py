@@ -32,7 +32,7 @@ class Lexicon:
         (self.source_words, sources), (self.target_words, targets) = (
             _occurrences([pair[side].lower() for pair in pairs]) for side in (0, 1)
         )
-        self._known_targets, self._grammar = set(self.target_words), set(self.source_words[:UNLINKED])
+        self._known_targets, self._unlinked = set(self.target_words), set(self.source_words[:UNLINKED])
         together = (sources.T @ targets).tocoo()
         rows, columns = together.coords
         ours, theirs = sources.sum(0)[rows], targets.sum(0)[columns]
@@ -79,7 +79,7 @@ class Lexicon:
             Link(slice(*match.span()), run(word, places[0], places[-1]))
             for word, match, places in claims
             if places
-            and word not in self._grammar
+            and word not in self._unlinked
             and places[-1] - places[0] < len(places)
             and all(claimed[place] == 1 for place in places)
         ]

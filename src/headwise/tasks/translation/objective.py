@@ -43,22 +43,18 @@ def pair_loss(
     smoothing: float,
     frame: Frame = OWN_FRAME,
     generator: torch.Generator | None = None,
+    *,
+    r_drop: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """The summed loss and negative log-likelihood of right-padded pairs, each within its frame."""
     if model.config.is_parallel:
         return masked_pair_loss(model, source, target, smoothing, frame, generator)
-    hidden = read_back(model, source, target, frame, context := Context())
-    loss, likelihood = model.loss(hidden, target[target != frame.pad], smoothing)
-    return loss + len(hidden) * sum(context.losses), likelihood
-
-
-def agreeing_pair_loss(
-    model: Transformer, source: Tensor, target: Tensor, smoothing: float, weight: float, frame: Frame
-) -> tuple[Tensor, Tensor]:
-    """`pair_loss` with R-Drop. The two passes are the halves of one batch."""
-    hidden = read_back(model, source.repeat(2, 1), target.repeat(2, 1), frame, context := Context())
-    gold = target[target != frame.pad]
-    loss, likelihood = r_drop_loss(model, hidden.unflatten(0, (2, -1)), gold, smoothing, weight)
+    gold, context = target[target != frame.pad], Context()
+    if r_drop:  # its two passes are the halves of one batch
+        hidden = read_back(model, source.repeat(2, 1), target.repeat(2, 1), frame, context)
+        loss, likelihood = r_drop_loss(model, hidden.unflatten(0, (2, -1)), gold, smoothing, r_drop)
+    else:
+        loss, likelihood = model.loss(read_back(model, source, target, frame, context), gold, smoothing)
     return loss + len(gold) * sum(context.losses), likelihood
 
 
@@ -87,10 +83,8 @@ class PairObjective:
         return source.to(self.device), target.to(self.device)
 
     def loss(self, model: Transformer, examples: np.ndarray) -> tuple[Tensor, Tensor]:
-        (source, target), smoothing = self.sides(examples), self.config.label_smoothing
-        if self.config.r_drop:
-            return agreeing_pair_loss(model, source, target, smoothing, self.config.r_drop, self.frame)
-        return pair_loss(model, source, target, smoothing, self.frame)
+        (source, target), config = self.sides(examples), self.config
+        return pair_loss(model, source, target, config.label_smoothing, self.frame, r_drop=config.r_drop)
 
 
 class PairValidator:

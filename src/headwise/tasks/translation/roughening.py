@@ -18,7 +18,13 @@ from headwise.tasks.translation.lexicon import WORD, Lexicon, Link
 
 LEXICON_PAIRS = 20_000
 # The chances of each change, in a pair that is roughened.
-TYPOS, COPY, RECASE, NO_STOP, JOIN, LONE_WORD, LONE_NAME = 0.6, 0.55, 0.4, 0.15, 0.05, 0.3, 0.5
+TYPOS = 0.6
+COPY = 0.55
+RECASE = 0.4  # of those with nothing to copy
+NO_STOP = 0.15
+JOIN = 0.05
+LONE_WORD = 0.3
+LONE_NAME = 0.5
 TYPO_SHARE = 0.1  # of the words in a source that has typos
 STOPS = ".。।"
 
