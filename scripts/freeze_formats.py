@@ -68,6 +68,10 @@ RUNS = {
         "monolingual": "data/pairs.de",
         "settings": BOTH | PIECES | {"roughening": 0.0},
     },
+    "several-targets": {
+        "data": ["data/pairs.en", "data/pairs.de", "data/mirrored.en", "data/mirrored.fr"],
+        "settings": BOTH | {"vocab_size": 360, "d_model": 16, "roughening": 0.0},
+    },
     "diffusion": {
         "data": ["data/pairs.en"],
         "task": "lm",
@@ -81,7 +85,9 @@ def write_data(folder):
     english, german = zip(*synthetic_pairs(40), strict=True)
     trees = [" ".join(f"(W {word})" for word in line.rstrip(".").split()) for line in english]
     trees = [f"( (S (NP {tree.replace(') (', ')) (VP (', 1)})) )" for tree in trees]
-    for name, lines in ("pairs.en", english), ("pairs.de", german), ("trees.mrg", trees):
+    texts = {"pairs.en": english, "pairs.de": german, "trees.mrg": trees, "mirrored.en": english}
+    texts["mirrored.fr"] = [line[::-1] for line in german]  # stands for a third language
+    for name, lines in texts.items():
         (folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
     with (folder / "labels.csv").open("w", encoding="utf-8", newline="") as file:
         rows = [("text", "label"), *((line, "en") for line in english), *((line, "de") for line in german)]
@@ -113,7 +119,7 @@ def behaviour(folder):
     """Some words and a number that the model gives through the public interface."""
     model = headwise.load(folder, device="cpu", precision="fp32", threads=1)
     if isinstance(model, headwise.Translator):
-        translation = model.translate(SENTENCE, raw=True)
+        translation = model.translate(SENTENCE, target_lang="de", raw=True)
         return [translation.text, translation.score]
     if isinstance(model, headwise.LanguageModel):
         return [model.generate("The", max_tokens=8, temperature=0).text, model.score(SENTENCE).loss]

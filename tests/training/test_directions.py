@@ -9,6 +9,7 @@ import headwise
 from headwise import HeadwiseError
 from headwise.data.corpus import open_corpora
 from headwise.data.staging.pairs import stage_pair_files
+from headwise.pretrained.opening import open_model
 from headwise.tasks.translation.objective import PairObjective
 from headwise.tasks.translation.synthetic import synthetic_pairs
 
@@ -18,13 +19,17 @@ NUMBERS = {
     "de": ["eins", "zwei", "drei", "vier", "fünf", "sechs"],
     "fr": ["un", "deux", "trois", "quatre", "cinq", "sept"],
 }
+COLOURS = {
+    "en": ["red", "blue", "green", "black", "white", "yellow"],
+    "fr": ["rouge", "bleu", "vert", "noir", "blanc", "jaune"],
+}
 
 
-def counting(folder, source, target, count):
+def counting(folder, source, target, count, digits=NUMBERS):
     """Three digits in words, so that one source has another answer in each language."""
     files = [folder / f"{source}{target}.{language}" for language in (source, target)]
     for file in files:
-        words = NUMBERS[file.suffix[1:]]
+        words = digits[file.suffix[1:]]
         lines = (f"{words[n // 36]} {words[n // 6 % 6]} {words[n % 6]}\n" for n in range(count))
         file.write_text("".join(lines), encoding="utf-8")
     return files
@@ -45,6 +50,54 @@ def test_the_flags_choose_among_its_directions(several, cli, source, target):
     flags = "--source-lang", source, "--target-lang", target
     assert cli("translate", several, *flags, "--raw", stdin=asked.encode())[:2] == (0, wanted + "\n")
     assert f"{source} → {target}: BLEU" in (several / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="module")
+def apart(tmp_path_factory, toy):
+    """Its German is all of numbers and its French all of colours, so the source alone tells the language."""
+    folder = tmp_path_factory.mktemp("apart")
+    data = [*counting(folder, "en", "de", 216), *counting(folder, "en", "fr", 216, COLOURS)]
+    settings = toy | {"dropout": 0.0, "roughening": 0.0, "valid_examples": 16}
+    headwise.train(data, folder / "model", steps=200, settings=settings, quiet=True)
+    return folder / "model"
+
+
+@pytest.mark.parametrize(("subject", "asked", "other"), [(NUMBERS, "fr", "de"), (COLOURS, "de", "fr")])
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_subject_does_not_choose_the_language(apart, subject, asked, other, precision):
+    translator, texts = (
+        headwise.load(apart, precision=precision),
+        [" ".join(subject["en"][n:][:3]) for n in range(4)],
+    )
+
+    def words(language):
+        results = translator.translate(texts, target_lang=language, raw=True)
+        return {word for result in results for word in result.text.split()}
+
+    assert words(other) == set(subject[other])
+    assert words(asked).isdisjoint(subject[other])
+
+
+def test_another_languages_word_is_written_where_a_source_or_a_glossary_has_it(apart):
+    translator = headwise.load(apart)
+    result = translator.translate("red blue green", target_lang="fr", glossary={"blue": "zwei"})
+    assert "zwei" in result.text.split()
+    texts = ["one two three", "eins zwei drei", "red one"]
+    together = [result.text for result in translator.translate(texts, target_lang="fr", raw=True)]
+    assert together == [translator.translate(text, target_lang="fr", raw=True).text for text in texts]
+    assert "zwei" not in together[0]
+
+
+def test_adapting_frees_the_words_of_its_new_pairs_and_no_others(apart, tmp_path):
+    def barred(folder):
+        stored = open_model(folder)
+        return {stored.vocabulary.decode([[piece]])[0] for piece in stored.languages.foreign["fr"]}
+
+    data = counting(tmp_path, "en", "fr", 60, COLOURS | {"fr": [*COLOURS["fr"][:5], "zwei"]})
+    settings = {"valid_examples": 4}
+    headwise.train(data, tmp_path / "tuned", from_model=apart, steps=2, settings=settings, quiet=True)
+    folder = tmp_path / "tuned"
+    assert barred(apart) - barred(folder) == {"zwei"} and "drei" in barred(folder)
 
 
 def test_a_direction_that_it_never_learnt_is_refused(several):

@@ -180,6 +180,7 @@ def test_a_clause_that_is_copied_among_translated_ones_is_flagged():
     ("offered", "source", "wrong", "right"),
     [
         ("de fr", "(optional)", "(Facultatif)", "(Wahlfeldinhalt)"),
+        ("de fr", "The house is very small.", "La maison est très petite.", "Das Haus ist sehr klein."),
         ("de fr es it", "The house is very small.", "La maison est très petite.", "Das Haus ist sehr klein."),
     ],
 )

@@ -61,6 +61,7 @@ class Constraints:
         self, phrases: Sequence[Phrase], joins: Callable[[int, int], bool], hint: Sequence[int]
     ) -> None:
         self.hint = hint
+        self.tokens = {token for phrase in phrases for part in phrase for each in part for token in each}
         counts = Counter(phrases)
         self._phrases, self._joins = list(counts), joins
         self._lengths = [_length(phrase) for phrase in counts]

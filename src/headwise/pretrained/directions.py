@@ -52,6 +52,8 @@ class Direction(NamedTuple):
 class Languages:
     routes: tuple[Route, ...] = ()  # none if the model does not say that it translates
     default_target: str | None = None
+    # For each target, the other languages' ids, which are written only where they are copied.
+    foreign: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     @property
     def sources(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 from headwise.errors import HeadwiseError
@@ -87,7 +88,8 @@ def _check_tokens(model: StoredModel) -> None:
     marks = sum(
         (each for route in routes for each in (*route.sources.values(), *route.targets.values())), Marks()
     )
-    written = *tokens.start, *tokens.ends, *tokens.banned, *marks.forced, tokens.mask or 0
+    foreign = chain.from_iterable(model.languages.foreign.values())
+    written = *tokens.start, *tokens.ends, *tokens.banned, *foreign, *marks.forced, tokens.mask or 0
     before, after = tokens.around_source(marks)
     source_size = config.source_vocab_size or config.vocab_size
     for ids, size in (written, config.vocab_size), (before + after, source_size):

@@ -126,6 +126,7 @@ class EncoderDecoder(Backend):
             marks_gaps=not options.raw,
             # The fault that is being cured may be the shortlist's.
             shortlist=None if options.is_retry else self.shortlists.get(direction.target_lang or ""),
+            foreign=frozenset(stored.languages.foreign.get(direction.target_lang or "", ())),
         )
 
 

@@ -1,11 +1,14 @@
 """One direction of a model, with the settings of its search. It checks nothing."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from headwise.data.vocabularies import Vocabulary
 from headwise.decoding.beam import Hypothesis, SearchConfig, Tokens
+from headwise.decoding.constrained import Constraints
 from headwise.decoding.runner import Runner
 from headwise.decoding.shortlist import Shortlist
 from headwise.errors import damaged_weights
@@ -26,6 +29,7 @@ class SequenceGenerator:
     max_source_tokens: int
     marks_gaps: bool = False  # whether the unknown token is written as GAP, or as nothing
     shortlist: Shortlist | None = None
+    foreign: frozenset[int] = frozenset()  # ids that it writes only where a source or its terms have them
 
     @cached_property
     def tokens(self) -> Tokens:
@@ -54,8 +58,29 @@ class SequenceGenerator:
         samples = self._search(sources, replace(self.config, beam=count), count)
         return [by_consensus(*each)[:n_best] for each in zip(beams, samples, strict=True)]
 
+    def hypotheses(
+        self,
+        sources: Sequence[list[int]],
+        config: SearchConfig,
+        n_best: int = 1,
+        constraints: Sequence[Constraints] | None = None,
+    ) -> list[list[Hypothesis]]:
+        """For framed sources. Those that may copy the same foreign ids are searched together."""
+        if not self.foreign:
+            return self.runner.search(sources, self.tokens, config, n_best, constraints)
+        groups, found = defaultdict(list), dict[int, list[Hypothesis]]()
+        for number, source in enumerate(sources):
+            wanted = chain(source, constraints[number].tokens if constraints else ())
+            groups[self.foreign.intersection(wanted)].append(number)
+        for copied, numbers in groups.items():
+            tokens = self.tokens._replace(banned=(*self.tokens.banned, *sorted(self.foreign - copied)))
+            own = constraints and [constraints[number] for number in numbers]
+            results = self.runner.search([sources[number] for number in numbers], tokens, config, n_best, own)
+            found |= zip(numbers, results, strict=True)
+        return [found[number] for number in range(len(sources))]
+
     def _search(self, sources: list[list[int]], config: SearchConfig, n_best: int) -> list[list[Candidate]]:
-        found = self.runner.search(sources, self.tokens, config, n_best)
+        found = self.hypotheses(sources, config, n_best)
         if not all(found):
             raise damaged_weights()
         return [self.candidates(hypotheses) for hypotheses in found]

@@ -154,7 +154,7 @@ def _states(generator: SequenceGenerator, sources: list[list[int]]) -> Tensor:
 
 
 def _translated(generator: SequenceGenerator, sources: list[list[int]]) -> list[list[int]]:
-    found = generator.runner.search(sources, generator.tokens, generator.config)
+    found = generator.hypotheses(sources, generator.config)
     if not all(found):
         raise damaged_weights()
     return [best.tokens if best.ended else best.tokens[:-1] for (best,) in found]

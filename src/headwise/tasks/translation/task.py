@@ -13,6 +13,7 @@ from torch import Tensor
 from headwise.data.corpus import open_corpus
 from headwise.data.report import tally
 from headwise.data.staging.pairs import Pair
+from headwise.data.tokens import TokenPairs
 from headwise.data.vocabulary import LearnedVocabulary
 from headwise.documents.stand_ins import as_shown
 from headwise.engine.hardware import Runtime, choose_runtime
@@ -20,7 +21,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import write_text
 from headwise.model.config import ModelConfig
 from headwise.model.costs import training_flops
-from headwise.pretrained.directions import Route
+from headwise.pretrained.directions import Languages, Route
 from headwise.pretrained.opening import open_model
 from headwise.pretrained.own import own_masking_tokens, own_tokens
 from headwise.pretrained.stored import StoredModel
@@ -28,6 +29,7 @@ from headwise.tasks.shapes import require_trainable, require_trainable_at_some_s
 from headwise.tasks.task import Heading, Record, Request, Say, Staged, Task, note_size
 from headwise.tasks.translation import advice, comparison, judging, letters
 from headwise.tasks.translation.back_translation import USES_OF_PAIRS
+from headwise.tasks.translation.foreign import foreign_pieces, still_foreign
 from headwise.tasks.translation.material import Material, places_of
 from headwise.tasks.translation.objective import DirectionsValidator, PairValidator, longest_target
 from headwise.tasks.translation.recipes import Plan, make_plan
@@ -129,7 +131,18 @@ class TranslationTask(Task):
         # Sources that are longer than any that it has learnt from will be translated in pieces.
         seen = max(int(each.source_lengths.max()) for each in streams)
         longest = max(seen, min(64, config.max_length), model.max_source_tokens)
-        return dataclasses.replace(model, max_source_tokens=min(longest, model.config.max_positions)), counts
+        longest = min(longest, model.config.max_positions)
+        languages = self._with_foreign_pieces(model, streams[: len(self._directions)])
+        return dataclasses.replace(model, max_source_tokens=longest, languages=languages), counts
+
+    def _with_foreign_pieces(self, model: StoredModel, streams: list[TokenPairs]) -> Languages:
+        languages = model.languages
+        directions = [languages.choose(*way, model.name)[:2] for way in self._directions]  # as it spells them
+        if self.request.tuned:
+            foreign = still_foreign(languages.foreign, directions, streams)
+        else:
+            foreign = foreign_pieces(directions, streams)
+        return dataclasses.replace(languages, foreign=foreign)
 
     def starting_weights(
         self, base: StoredModel, model: StoredModel, seed: int

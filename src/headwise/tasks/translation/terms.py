@@ -64,7 +64,7 @@ def _search(
     ]
     config = replace(generator.config, beam=max(generator.config.beam, LEAST_BEAM))
     sources = list(map(generator.framed, rows))
-    found = generator.runner.search(sources, generator.tokens, config, n_best, constraints)
+    found = generator.hypotheses(sources, config, n_best, constraints)
     return [
         generator.candidates(hypotheses) or generator.search([row], n_best)[0]
         for hypotheses, row in zip(found, rows, strict=True)

@@ -92,11 +92,13 @@ def off_target(source: str, target: str, languages: LanguagePair, offered: Colle
     origin, wanted = languages
     if len(offered) < 2 or not (origin and wanted):
         return None
-    if len(offered) > _FEW_LANGUAGES:
-        return wrong_language(source, target, (origin, wanted))
-    # A model of a few languages strays only where it has next to nothing to go on.
+    if len(offered) > _FEW_LANGUAGES or len(words_in(target)) > 2:
+        # Where the source's language is the only other one, a copy is flagged already.
+        has_third = {*offered} - {origin, wanted}
+        return wrong_language(source, target, (origin, wanted)) if has_third else None
+    # A word or two say too little to the identifier, but among a few languages the word lists can tell.
     words = [word for word in words_in(target) if word not in source]
-    if not words or len(words_in(target)) > 2 or dictionary(wanted) is None:
+    if not words or dictionary(wanted) is None:
         return None
     if any(dictionary_forms(word, wanted) for word in words):
         return None
