@@ -9,6 +9,7 @@ import headwise
 from headwise import HeadwiseError
 from headwise.data.corpus import open_corpora
 from headwise.data.staging.pairs import stage_pair_files
+from headwise.decoding.runner import Runner
 from headwise.pretrained.opening import open_model
 from headwise.tasks.translation.objective import PairObjective
 from headwise.tasks.translation.synthetic import synthetic_pairs
@@ -78,14 +79,26 @@ def test_the_subject_does_not_choose_the_language(apart, subject, asked, other, 
     assert words(asked).isdisjoint(subject[other])
 
 
-def test_another_languages_word_is_written_where_a_source_or_a_glossary_has_it(apart):
+def test_another_languages_word_is_written_where_a_source_or_a_glossary_has_it(apart, monkeypatch):
     translator = headwise.load(apart)
     result = translator.translate("red blue green", target_lang="fr", glossary={"blue": "zwei"})
     assert "zwei" in result.text.split()
-    texts = ["one two three", "eins zwei drei", "red one"]
-    together = [result.text for result in translator.translate(texts, target_lang="fr", raw=True)]
-    assert together == [translator.translate(text, target_lang="fr", raw=True).text for text in texts]
-    assert "zwei" not in together[0]
+    (two,), (three,) = open_model(apart).vocabulary.encode(["zwei", "drei"])
+    barred, search = [], Runner.search
+
+    def recording(self, sources, tokens, *rest):
+        barred.append((len(sources), two in tokens.banned, three in tokens.banned))
+        return search(self, sources, tokens, *rest)
+
+    monkeypatch.setattr(Runner, "search", recording)
+    translator.translate(["one two", "red zwei", "red one"], target_lang="fr", raw=True)
+    assert sorted(barred) == [(1, False, True), (2, True, True)]
+
+
+def test_its_attention_maps_are_of_what_it_translates(apart):
+    translator, asked = headwise.load(apart, precision="fp32"), {"target_lang": "fr"}
+    maps = headwise.attention_maps(translator, "one two three", **asked)
+    assert maps.output == translator.translate("one two three", raw=True, **asked).text
 
 
 def test_adapting_frees_the_words_of_its_new_pairs_and_no_others(apart, tmp_path):

@@ -4,12 +4,18 @@ import pytest
 import torch
 
 import headwise
+from headwise.data.tokens import Sentences, TokenPairs
+from headwise.engine.hardware import Runtime
 from headwise.model.config import ModelConfig
 from headwise.model.folder import WEIGHTS
 from headwise.pretrained.opening import open_model
+from headwise.tasks.translation.objective import PairObjective
 from headwise.tasks.translation.recipes import EXPORTABLE
+from headwise.tasks.translation.streams import Stream
 from headwise.training.config import TrainingConfig
 from headwise.training.initialization import new_model
+from headwise.training.ranks import Ranks
+from headwise.training.updates import Updater
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 SHAPE = EXPORTABLE | {"encoder_layers": 1, "decoder_layers": 1, "d_model": 128, "heads": 4, "vocab_size": 50}
@@ -62,3 +68,17 @@ def test_the_columns_stay_empty_when_a_run_goes_on_or_is_adapted(corpus, toy, tm
     assert all(
         empty_columns(table) == ([0, 2, 16, 18] if initialization == "local" else []) for table in tables
     )
+
+
+def test_rows_that_lora_adds_learn_and_leave_the_columns_empty():
+    side, config = Sentences.of([[5, 6, 7, 2]] * 8), TrainingConfig(lora_rank=2)
+    model, cpu = started("local"), torch.device("cpu")
+    before = model.table("target").clone()
+    objective = PairObjective([Stream(TokenPairs(side, side, 1))], config, cpu, True)
+    new_rows = {"tables.target.weight": [6]}
+    updater = Updater(model, objective, config, Runtime(cpu, "fp32", 1), Ranks(cpu), new_rows=new_rows)
+    updater.gradients(0)
+    updater.step(0.01)
+    after = updater.weights()["tables.target.weight"]
+    assert (after != before).any(1).nonzero().tolist() == [[6]]
+    assert empty_columns(after) == empty_columns(before)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -198,7 +198,8 @@ def _translated(
     vocabulary, tokens = generator.vocabulary, generator.tokens
     source = generator.framed(vocabulary.encode([text.strip()])[0])
     _check_length(len(source), generator.max_source_tokens)
-    [found] = generator.runner.with_head_mask(context.head_mask).search([source], tokens, generator.config)
+    masked = replace(generator, runner=generator.runner.with_head_mask(context.head_mask))
+    [found] = masked.hypotheses([source], generator.config)
     if not found:
         raise damaged_weights()
     output = [*found[0].tokens, tokens.eos] if found[0].ended else found[0].tokens

@@ -46,14 +46,14 @@ class Direction(NamedTuple):
     source_lang: str | None  # as the model spells them
     target_lang: str | None
     marks: Marks
+    foreign: frozenset[int] = frozenset()  # ids that it writes only where a source or its terms have them
 
 
 @dataclass(frozen=True)
 class Languages:
     routes: tuple[Route, ...] = ()  # none if the model does not say that it translates
     default_target: str | None = None
-    # For each target, the other languages' ids, which are written only where they are copied.
-    foreign: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    foreign: dict[str, tuple[int, ...]] = field(default_factory=dict)  # for each target, the others' own ids
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -87,7 +87,7 @@ class Languages:
         }
         if missing := [flag for flag, tags in flags.items() if len(tags) > 1]:
             raise HeadwiseError(f"{model} needs {' and '.join(missing)}. It translates {self}.")
-        return found[0]
+        return found[0]._replace(foreign=frozenset(self.foreign.get(found[0].target_lang or "", ())))
 
     def matching(self, source_lang: str | None, target_lang: str | None, model: str) -> list[Direction]:
         """Every direction that fits what is given. It is an error if none does."""

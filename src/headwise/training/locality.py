@@ -19,7 +19,7 @@ OWN_GAIN, CROSS_GAIN = 1.6, 1.2
 
 
 def start_locally(model: Transformer) -> None:
-    """Heads look at their neighbours, and across at about the same place. Other parts are left alone."""
+    """Heads look at their neighbours, and across at about the same place. Other mixers get only the room."""
     positions = next(module.positions for module in model.children() if isinstance(module, Stack))
     if not isinstance(positions, SinusoidHalves):
         return

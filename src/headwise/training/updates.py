@@ -96,14 +96,15 @@ class Updater:
             for block in blocks:  # blocks of a kind share one compilation
                 block.compile(dynamic=True)
         # An embedding's empty columns belong to the positions, in this run and in any that goes on from it.
-        used = {name: table.any(0) for name, table in model.tables.named_parameters() if table.requires_grad}
+        used = {use: model.table(use).any(0) for use in model.tables}
         self._loss = ranks.spread(_Loss(model, objective), blocks, config.sharded)
         self._parameters = list(model.parameters())  # walking the modules is slow beside a small update
         self.optimizers = Optimizers(model, config, runtime.precision)
         self._used_columns = [
-            (table, sharded_like(table, used[name].to(table.device, table.dtype).expand(table.shape)))
-            for name, table in model.tables.named_parameters()
-            if name in used and not used[name].all()
+            (rows, sharded_like(rows, used[use].to(rows.device, rows.dtype).expand(rows.shape)))
+            for use, table in model.tables.items()
+            for rows in table.parameters()
+            if not used[use].all()
         ]
         self._sign_steps = [
             (parameter, role.sign_step)
@@ -165,9 +166,9 @@ class Updater:
             if parameter.grad is not None:
                 parameter.sub_(parameter.grad.sign(), alpha=size)
                 parameter.grad = None  # so that the optimisers pass over it
-        for table, used in self._used_columns:
-            if table.grad is not None:
-                table.grad.mul_(used)
+        for rows, used in self._used_columns:
+            if rows.grad is not None:
+                rows.grad.mul_(used)
         self.optimizers.step(rate)
 
     def _attempt(

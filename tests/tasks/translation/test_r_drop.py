@@ -7,14 +7,17 @@ import torch
 import torch.nn.functional as F
 
 from headwise import HeadwiseError
-from headwise.data.tokens import OWN_FRAME
+from headwise.data.tokens import OWN_FRAME, Sentences, TokenPairs
 from headwise.engine.hardware import Runtime
 from headwise.model.config import ModelConfig
 from headwise.model.transformer import Transformer
 from headwise.tasks.settings import gather
-from headwise.tasks.translation.objective import pair_loss
+from headwise.tasks.translation.objective import PairObjective, pair_loss
 from headwise.tasks.translation.r_drop import CACHED, r_drop_loss
 from headwise.tasks.translation.recipes import make_plan
+from headwise.tasks.translation.sizing import Resources
+from headwise.tasks.translation.streams import Stream
+from headwise.training.config import TrainingConfig
 
 
 def by_the_paper(logits, gold, smoothing, weight):
@@ -68,3 +71,26 @@ def test_a_mask_predict_model_is_refused():
     settings = gather(None, {"r_drop": 3.0, "decoding": "mask-predict"})
     with pytest.raises(HeadwiseError, match="r_drop is not for a mask-predict model"):
         make_plan(settings, 10**6, Runtime(torch.device("cpu"), "fp32", 1), 1)
+
+
+def test_a_run_with_no_dropout_is_refused():
+    settings = gather(None, {"r_drop": 3.0, "dropout": 0.0})
+    with pytest.raises(HeadwiseError, match="this run has none"):
+        make_plan(settings, 10**6, Runtime(torch.device("cpu"), "fp32", 1), 1)
+
+
+def test_a_budget_is_sized_for_half_the_updates():
+    def steps(**given):
+        resources = Resources(10**7, Runtime(torch.device("cpu"), "fp32", 1), 1, {"minutes": 60} | given)
+        return resources.outlook(ModelConfig.preset("small")).steps
+
+    assert steps(r_drop=3.0) == pytest.approx(steps() / 2)
+
+
+def test_the_setting_reaches_the_objective():
+    model, *_ = model_and_pairs(dropout=0.3)
+    side = Sentences.of([[5, 6, 7, 2]] * 8)
+    config = TrainingConfig(r_drop=5.0, label_smoothing=0.0)
+    objective = PairObjective([Stream(TokenPairs(side, side, 1))], config, torch.device("cpu"), True)
+    loss, likelihood = objective.loss(model, objective.batch(0)[0])
+    assert loss > likelihood + 1

@@ -65,7 +65,7 @@ class EncoderDecoder(Backend):
 
     def translate(self, texts: Sequence[str], options: Options) -> list[list[Candidate]]:
         generator = self.generator(options)
-        vocabulary, (source_lang, target_lang, _) = self.stored.vocabulary, generator.direction
+        vocabulary, (source_lang, target_lang, *_) = self.stored.vocabulary, generator.direction
         read = words = list(texts) if options.raw else self._as_read(texts)
         if self._is_own and not options.raw:
             words = [label_as_word(text, vocabulary, source_lang) for text in read]
@@ -126,7 +126,6 @@ class EncoderDecoder(Backend):
             marks_gaps=not options.raw,
             # The fault that is being cured may be the shortlist's.
             shortlist=None if options.is_retry else self.shortlists.get(direction.target_lang or ""),
-            foreign=frozenset(stored.languages.foreign.get(direction.target_lang or "", ())),
         )
 
 

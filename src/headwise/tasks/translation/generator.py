@@ -29,7 +29,6 @@ class SequenceGenerator:
     max_source_tokens: int
     marks_gaps: bool = False  # whether the unknown token is written as GAP, or as nothing
     shortlist: Shortlist | None = None
-    foreign: frozenset[int] = frozenset()  # ids that it writes only where a source or its terms have them
 
     @cached_property
     def tokens(self) -> Tokens:
@@ -66,14 +65,14 @@ class SequenceGenerator:
         constraints: Sequence[Constraints] | None = None,
     ) -> list[list[Hypothesis]]:
         """For framed sources. Those that may copy the same foreign ids are searched together."""
-        if not self.foreign:
+        if not (foreign := self.direction.foreign):
             return self.runner.search(sources, self.tokens, config, n_best, constraints)
         groups, found = defaultdict(list), dict[int, list[Hypothesis]]()
         for number, source in enumerate(sources):
             wanted = chain(source, constraints[number].tokens if constraints else ())
-            groups[self.foreign.intersection(wanted)].append(number)
+            groups[foreign.intersection(wanted)].append(number)
         for copied, numbers in groups.items():
-            tokens = self.tokens._replace(banned=(*self.tokens.banned, *sorted(self.foreign - copied)))
+            tokens = self.tokens._replace(banned=(*self.tokens.banned, *sorted(foreign - copied)))
             own = constraints and [constraints[number] for number in numbers]
             results = self.runner.search([sources[number] for number in numbers], tokens, config, n_best, own)
             found |= zip(numbers, results, strict=True)

@@ -74,6 +74,13 @@ def make_plan(
     for name in "drop_misaligned", "r_drop":
         if settings.training.get(name) and shape.is_parallel:
             raise HeadwiseError(f"{name} is not for a mask-predict model. Leave it out.")
+    if settings.training.get("r_drop") and not (
+        shape.dropout or shape.embedding_dropout or shape.attention_dropout
+    ):
+        raise HeadwiseError(
+            "r_drop compares two passes with different dropout, and this run has none. Set dropout too, or "
+            "leave r_drop out."
+        )
     training |= settings.training
     if teacher:  # its pairs are all aligned
         training["drop_misaligned"] = False

@@ -72,7 +72,9 @@ class Resources:
             batch = max(batch, 8192 * self.ranks)  # smaller ones would leave it waiting
         batch = min(batch, self.corpus_tokens / 16)
         batch_tokens = self.given.get("batch_tokens") or 256 * max(1, round(batch / 256))
-        steps = expected_steps(self.given, batch_tokens * _token_flops(model), self.runtime, self.ranks)
+        passes = 2 if self.given.get("r_drop") else 1
+        step_flops = passes * batch_tokens * _token_flops(model)
+        steps = expected_steps(self.given, step_flops, self.runtime, self.ranks)
         return Outlook(batch_tokens, steps, steps * batch_tokens / self.corpus_tokens)
 
     def _can_train(self, shape: dict[str, Any]) -> bool:
