@@ -3,8 +3,10 @@
 import json
 import random
 import shutil
+from statistics import fmean
 
 import pytest
+import torch
 
 import headwise
 from headwise import HeadwiseError
@@ -12,6 +14,7 @@ from headwise.tasks.translation import revising
 from headwise.tasks.translation.back_translation import BackTranslator, open_monolingual
 from headwise.tasks.translation.objective import PairObjective
 from headwise.tasks.translation.synthetic import synthetic_pairs
+from headwise.training.updates import Updater
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 
@@ -30,9 +33,10 @@ def german(tmp_path):
 def train(corpus, toy, german, monkeypatch):
     monkeypatch.setattr(revising, "SHORTEST_ROUND", 10)
 
-    def run(out, **changes):
+    def run(out, both_directions=False, **changes):
         settings = toy | {"steps": 60, "checkpoint_seconds": 0} | changes
-        headwise.train(corpus, out, monolingual=german, settings=settings, threads=1, quiet=True)
+        uses = {"monolingual": german, "both_directions": both_directions}
+        headwise.train(corpus, out, **uses, settings=settings, threads=1, quiet=True)
         return (out / "model.safetensors").read_bytes()
 
     return run
@@ -51,7 +55,7 @@ def test_made_pairs_are_tagged_have_real_targets_and_are_learnt_from(train, tmp_
 
     monkeypatch.setattr(BackTranslator, "pairs", making)
     monkeypatch.setattr(PairObjective, "loss", recording)
-    train(tmp_path / "model", steps=120)
+    train(tmp_path / "model", steps=250, checkpoint_seconds=20)
     translator = headwise.load(tmp_path / "model")
     vocabulary = translator.backend.stored.vocabulary
     sources = {tuple(source) for source, _ in made}
@@ -65,11 +69,39 @@ def test_made_pairs_are_tagged_have_real_targets_and_are_learnt_from(train, tmp_
     assert json.loads((tmp_path / "model" / "training.json").read_text())["tokens"]["monolingual"] == 494
 
 
+@pytest.mark.parametrize("both_directions", [False, True])
+def test_the_writer_is_a_frozen_mean_and_the_reverse_goes_on_only_if_it_is_offered(
+    train, tmp_path, monkeypatch, both_directions
+):
+    tables, writers, reversed_shares, pairs, loss = [], [], [], BackTranslator.pairs, PairObjective.loss
+
+    def making(self, weights, rows):
+        writers.append(weights["tables.target.weight"].clone())
+        return pairs(self, weights, rows)
+
+    def recording(self, model, examples):
+        tables.append(model.table("target").detach().clone())
+        reversed_shares.append((examples[:, 0, 0] == self.streams[1].frame.before_source[0]).mean())
+        return loss(self, model, examples)
+
+    monkeypatch.setattr(Updater, "warm_up", lambda _: None)
+    monkeypatch.setattr(BackTranslator, "pairs", making)
+    monkeypatch.setattr(PairObjective, "loss", recording)
+    train(tmp_path / "model", both_directions, steps=100, checkpoint_seconds=20, roughening=0.0)
+    assert len(writers) > 2
+    snapshots = [tables[step] for step in (33, 34, 36, 37, 38, 39, 40)]  # at most one for each update
+    for writer in writers:
+        torch.testing.assert_close(writer, torch.stack(snapshots).mean(0))
+    assert fmean(reversed_shares[:40]) == pytest.approx(0.8, abs=0.07)
+    assert (reversed_shares[-1] > 0) == both_directions
+
+
+@pytest.mark.parametrize("step", [22, 45])  # among the writer's snapshots, and among the made pairs
 def test_back_translation_resumes_to_the_same_weights_and_only_with_the_same_text(
-    train, tmp_path, stop_at, german
+    train, tmp_path, stop_at, german, step
 ):
     out = tmp_path / "stopped"
-    stop_at(45, lambda: train(out))
+    stop_at(step, lambda: train(out))
     shutil.rmtree(sorted((out / "checkpoints").glob("step-*"))[-1])  # as if it had been killed
     text = german.read_text("utf-8")
     german.write_text(text + "Noch ein Satz.\n", "utf-8")

@@ -1,7 +1,8 @@
 """Tagged back-translation (Caswell et al. 2019, arXiv 1906.06442), by the model that is being trained.
 
-It learns the reverse direction too, and from time to time writes sources for the text that it is about to
-learn from. So there is no second model, and no time goes on text that the budget would never reach.
+It first learns mostly the reverse direction. The mean of its weights at that point is the writer, which from
+time to time writes sources for the text that is about to be learnt, so that no time goes on text that the
+budget would never reach. The writer is frozen because the reverse only gets worse once made pairs come in.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,11 +29,13 @@ from headwise.engine.hardware import Runtime
 from headwise.errors import HeadwiseError
 from headwise.languages import agree
 from headwise.pretrained.stored import StoredModel
+from headwise.tasks.translation.streams import Stream
 
-# It begins at this share of the budget, or after so many epochs of the real pairs, if that is sooner.
-FIRST_SHARE, FIRST_EPOCHS = 0.35, 15
-# From then on, the weights in each batch of the real pairs, of the same reversed, and of those that it made.
-REAL_WEIGHT, REVERSED_WEIGHT, MADE_WEIGHT = 0.3, 0.15, 0.55
+# It begins at this share of the budget, or after so many epochs of the reverse, if that is sooner.
+FIRST_SHARE, FIRST_EPOCHS = 0.4, 20
+SNAPSHOTS, SNAPSHOT_GAP = 8, 0.025  # of which the writer is the mean, and the share of that time between them
+REVERSE_FIRST = 4  # until then, the reverse's weight in a batch over the forward direction's
+MADE_SHARE = 0.7  # from then on, of the tokens that teach the forward direction
 USES_OF_PAIRS = 3  # a run has about so many tokens for each that is a real pair's target
 _GREEDY = SearchConfig(beam=1, max_length_ratio=1.5, max_length_extra=5)
 
@@ -81,6 +84,19 @@ class BackTranslator:
     backward: Frame
     runtime: Runtime
     max_length: int
+    offers_reverse: bool  # so that it must go on being learnt
+
+    @property
+    def made_share(self) -> float:
+        """Of a batch."""
+        return MADE_SHARE / (2 - MADE_SHARE if self.offers_reverse else 1)
+
+    def first_streams(self, real: Stream, reverse: Stream) -> list[Stream]:
+        return [real, replace(reverse, weight=real.weight * REVERSE_FIRST)]
+
+    def later_streams(self, real: Stream, reverse: Stream, made: Stream) -> list[Stream]:
+        real, reverse = (replace(stream, weight=1 - MADE_SHARE) for stream in (real, reverse))
+        return [real, replace(made, weight=MADE_SHARE), *([reverse] if self.offers_reverse else [])]
 
     def next_rows(self, used: int, tokens: float, seed: int) -> np.ndarray:
         """About so many tokens of sentences, after the first `used` of a shuffled and endless order."""

@@ -140,7 +140,8 @@ class Material:
         if not self.request.monolingual:
             return None
         text, frames = TokenPairs.open(folder / _MONOLINGUAL), self.course.back_translation_frames(model)
-        return BackTranslator(model, text, *frames, self._inference, config.max_length)
+        offers_reverse = self.request.both_directions
+        return BackTranslator(model, text, *frames, self._inference, config.max_length, offers_reverse)
 
     def _frames(self, model: StoredModel) -> list[Frame]:
         frames = self.course.frames(model)

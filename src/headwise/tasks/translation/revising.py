@@ -24,14 +24,16 @@ FIRST_CHECK, CHECK_GROWTH = 200, 1.25  # for misaligned pairs: the earliest step
 LAST_CHECK_SHARE = 0.6  # of the budget, by which scoring must end if what is left is to repay it
 PROBE_PAIRS = 600
 SHORTEST_ROUND, LONGEST_ROUND = 200, 2000  # the updates that one back-translation serves
+_WRITER = "writer."  # before the name of each of its weights
 
 
 class RevisingObjective(PairObjective):
     """With a back-translator, the streams are one direction and its reverse.
 
     A revision has, for each stream, "check.N", the step of its next check, and "dropped.N", its misaligned
-    rows. Once it back-translates, it has the made pairs, and "round": the step at which they run out,
-    the number of sentences used so far, and the step at which they began.
+    rows. For back-translation it has the writer's weights, and "snapshots", the number in their mean. Then it
+    has the made pairs, and "round": the step at which they run out, the number of sentences used so far, and
+    the step at which they began.
     """
 
     def __init__(
@@ -43,9 +45,11 @@ class RevisingObjective(PairObjective):
         back_translator: BackTranslator | None,
         is_trained: bool,
     ) -> None:
+        if back_translator:
+            streams = back_translator.first_streams(*streams)
         super().__init__(streams, config, runtime.device, weightless(shape).packs)
         self.streams, self.shape, self.runtime = streams, shape, runtime
-        self.back_translator = back_translator
+        self.back_translator, self._real = back_translator, list(streams)
         self._epoch_steps = [order.steps_per_epoch for order in self.mixture.orders]
         # A trained model is asked at once, before it can learn the misaligned pairs by heart.
         firsts = [1 if is_trained else max(steps, FIRST_CHECK) for steps in self._epoch_steps]
@@ -60,12 +64,12 @@ class RevisingObjective(PairObjective):
 
     def sample(self, number: int) -> list[EncodedPair]:
         """Some of the pairs that a stream has trained on to the end, unaltered."""
-        stream = self.mixture.streams[number]
+        stream = self._real[number]
         rows = np.arange(len(stream.pairs)) if stream.kept is None else stream.kept
         return stream.pairs.lists(rows[:: -(-len(rows) // PROBE_PAIRS)])
 
     def is_due(self, step: int, done: float) -> bool:
-        return bool(self._checks_due(step, done)) or self._round_is_due(step, done)
+        return bool(self._checks_due(step, done)) or self._writing_is_due(step, done)
 
     def revise(self, weights: Mapping[str, Tensor], step: int, done: float, say: Say) -> dict[str, Tensor]:
         revision = dict(self.revision)
@@ -73,15 +77,18 @@ class RevisingObjective(PairObjective):
             model = Transformer(self.shape, weights).to(self.runtime.device).eval().requires_grad_(False)
             for number in numbers:
                 revision |= self._check(model, number, step, say)
-        if self._round_is_due(step, done):
-            if "round" not in revision:
-                say(f"From step {step:,}, the model also learns from text that it back-translates.")
-            revision |= self._next_round(weights, step)
-        return revision
+        if not self._writing_is_due(step, done):
+            return revision
+        if "round" not in revision:
+            revision |= self._with_snapshot(weights)
+            if self._readiness(step, done) < 1:
+                return revision
+            say(f"From step {step:,}, the model also learns from text that it back-translates.")
+        return revision | self._next_round({name: revision[_WRITER + name] for name in weights}, step)
 
     def adopt(self, revision: Mapping[str, Tensor]) -> None:
         self.revision |= revision
-        streams = [
+        streams = self._real = [
             replace(stream, kept=np.delete(np.arange(len(stream.pairs)), dropped))
             if len(dropped := self.dropped(number))
             else stream
@@ -92,12 +99,8 @@ class RevisingObjective(PairObjective):
                 Sentences(revision[f"{side}.ids"].numpy(), revision[f"{side}.offsets"].numpy())
                 for side in ("source", "target")
             )
-            made = TokenPairs(source, target, self.frame.pad)
-            streams = [
-                replace(streams[0], weight=back_translation.REAL_WEIGHT),
-                replace(streams[1], weight=back_translation.REVERSED_WEIGHT),
-                Stream(made, weight=back_translation.MADE_WEIGHT, first_step=int(revision["round"][2])),
-            ]
+            made = Stream(TokenPairs(source, target, self.frame.pad), first_step=int(revision["round"][2]))
+            streams = self.back_translator.later_streams(streams[0], streams[1], made)
         self.draw_from(streams)
 
     def _checks_due(self, step: int, done: float) -> list[int]:
@@ -122,23 +125,37 @@ class RevisingObjective(PairObjective):
         say(f"By the model's scores, {len(rows):,} of {len(pairs):,} pairs are misaligned. Dropping them.")
         return {f"check.{number}": torch.tensor(NEVER), f"dropped.{number}": torch.from_numpy(rows)}
 
-    def _round_is_due(self, step: int, done: float) -> bool:
+    def _writing_is_due(self, step: int, done: float) -> bool:
+        """A snapshot for the writer or, once that is complete, a round of made pairs."""
         if self.back_translator is None:
             return False
         if "round" in self.revision:
             return step >= int(self.revision["round"][0])
-        return (
-            done >= back_translation.FIRST_SHARE
-            or step >= back_translation.FIRST_EPOCHS * self._epoch_steps[0]
-        )
+        to_come = back_translation.SNAPSHOTS - 1 - int(self.revision.get("snapshots", 0))
+        return self._readiness(step, done) >= 1 - to_come * back_translation.SNAPSHOT_GAP
 
-    def _next_round(self, weights: Mapping[str, Tensor], step: int) -> dict[str, Tensor]:
+    def _readiness(self, step: int, done: float) -> float:
+        """Back-translation begins when this reaches 1."""
+        epochs = step / self._epoch_steps[1]
+        return max(done / back_translation.FIRST_SHARE, epochs / back_translation.FIRST_EPOCHS)
+
+    def _with_snapshot(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        count = int(self.revision.get("snapshots", 0)) + 1
+        means = {
+            _WRITER + name: self.revision.get(_WRITER + name, tensor).lerp(tensor, 1 / count)
+            if tensor.is_floating_point()
+            else tensor
+            for name, tensor in weights.items()
+        }
+        return means | {"snapshots": torch.tensor(count)}
+
+    def _next_round(self, writer: Mapping[str, Tensor], step: int) -> dict[str, Tensor]:
         assert self.back_translator is not None
         used = int(self.revision["round"][1]) if "round" in self.revision else 0
         steps = min(max(step // 8, SHORTEST_ROUND), LONGEST_ROUND)
-        tokens = steps * self.config.batch_tokens * back_translation.MADE_WEIGHT
+        tokens = steps * self.config.batch_tokens * self.back_translator.made_share
         rows = self.back_translator.next_rows(used, tokens, self.config.seed)
-        pairs = self.back_translator.pairs(weights, rows)
+        pairs = self.back_translator.pairs(writer, rows)
         revision = {"round": torch.tensor([step + steps, used + len(rows), step])}
         for number, side in enumerate(("source", "target")):
             made = Sentences.of([pair[number] for pair in pairs])
