@@ -96,6 +96,19 @@ def test_the_writer_is_a_frozen_mean_and_the_reverse_goes_on_only_if_it_is_offer
     assert (reversed_shares[-1] > 0) == both_directions
 
 
+def test_if_no_pairs_are_made_the_rest_of_the_run_goes_to_the_real_ones(train, tmp_path, monkeypatch):
+    has_reversed, loss = [], PairObjective.loss
+
+    def recording(self, model, examples):
+        has_reversed.append(self.streams[1].frame.before_source[0] in examples[:, 0, 0])
+        return loss(self, model, examples)
+
+    monkeypatch.setattr(BackTranslator, "pairs", lambda *_: [])
+    monkeypatch.setattr(PairObjective, "loss", recording)
+    train(tmp_path / "model", checkpoint_seconds=20)
+    assert has_reversed[10] and not any(has_reversed[-30:])
+
+
 @pytest.mark.parametrize("step", [22, 45])  # among the writer's snapshots, and among the made pairs
 def test_back_translation_resumes_to_the_same_weights_and_only_with_the_same_text(
     train, tmp_path, stop_at, german, step

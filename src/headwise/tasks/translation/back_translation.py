@@ -95,8 +95,10 @@ class BackTranslator:
         return [real, replace(reverse, weight=real.weight * REVERSE_FIRST)]
 
     def later_streams(self, real: Stream, reverse: Stream, made: Stream) -> list[Stream]:
-        real, reverse = (replace(stream, weight=1 - MADE_SHARE) for stream in (real, reverse))
-        return [real, replace(made, weight=MADE_SHARE), *([reverse] if self.offers_reverse else [])]
+        """A writer that is too weak to end a sentence makes no pairs."""
+        weights = 1 - MADE_SHARE, MADE_SHARE * bool(len(made.pairs)), (1 - MADE_SHARE) * self.offers_reverse
+        streams = zip((real, made, reverse), weights, strict=True)
+        return [replace(stream, weight=weight) for stream, weight in streams if weight]
 
     def next_rows(self, used: int, tokens: float, seed: int) -> np.ndarray:
         """About so many tokens of sentences, after the first `used` of a shuffled and endless order."""

@@ -94,7 +94,7 @@ class RevisingObjective(PairObjective):
             else stream
             for number, stream in enumerate(self.streams)
         ]
-        if self.back_translator and len(revision.get("source.ids", ())):
+        if self.back_translator and "round" in revision:
             source, target = (
                 Sentences(revision[f"{side}.ids"].numpy(), revision[f"{side}.offsets"].numpy())
                 for side in ("source", "target")
