@@ -24,6 +24,7 @@ METHODS = {
     "reverse": "the other direction",
     "both": "--both-directions",
     "small": "only the first pairs",
+    "r-drop": "those, with R-Drop",
     "monolingual": "those, and the other targets as --monolingual",
     "shuffled": "up to 30,000 pairs, with every third target shuffled",
     "unshuffled": "only the other two thirds",
@@ -31,7 +32,7 @@ METHODS = {
 
 
 def sides_for(method: str, sources: list[str], targets: list[str], small: int) -> list[list[str]]:
-    if method in ("small", "monolingual"):
+    if method in ("small", "r-drop", "monolingual"):
         return [sources[:small], targets[:small]]
     if method not in ("shuffled", "unshuffled"):
         return [sources, targets]
@@ -52,9 +53,9 @@ def run(name: str, data: Path, work: Path) -> None:
     text = [write_lines(own / f"text.{corpus.language}", targets[small:])] if method == "monolingual" else []
     order = -1 if method == "reverse" else 1
     languages, lines = corpus.languages[::order], dict(zip(corpus.languages, valid, strict=True))
-    settings = {"valid_examples": 200, "length_penalty": 0.6} | (
-        {} if method == "rough" else {"roughening": 0}
-    )
+    settings = {"valid_examples": 200, "length_penalty": 0.6, "r_drop": 3.0 if method == "r-drop" else 0.0}
+    if method != "rough":
+        settings["roughening"] = 0
     with patch("headwise.training.loop.monotonic", time.process_time):
         translator = headwise.train(
             files[::order],
