@@ -66,7 +66,8 @@ RUNS = {
     "back-translation": {
         "data": ["data/pairs.en", "data/pairs.de"],
         "monolingual": "data/pairs.de",
-        "settings": BOTH | PIECES | {"roughening": 0.0},
+        # At the usual rate, the writer would be too weak to make any pairs.
+        "settings": BOTH | PIECES | {"roughening": 0.0, "learning_rate": 0.05},
     },
     "several-targets": {
         "data": ["data/pairs.en", "data/pairs.de", "data/mirrored.en", "data/mirrored.fr"],

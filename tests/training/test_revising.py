@@ -5,12 +5,13 @@ import random
 import shutil
 from statistics import fmean
 
+import numpy as np
 import pytest
 import torch
 
 import headwise
 from headwise import HeadwiseError
-from headwise.tasks.translation import revising
+from headwise.tasks.translation import back_translation, misalignment, revising
 from headwise.tasks.translation.back_translation import BackTranslator, open_monolingual
 from headwise.tasks.translation.objective import PairObjective
 from headwise.tasks.translation.synthetic import synthetic_pairs
@@ -89,7 +90,7 @@ def test_the_writer_is_a_frozen_mean_and_the_reverse_goes_on_only_if_it_is_offer
     monkeypatch.setattr(PairObjective, "loss", recording)
     train(tmp_path / "model", both_directions, steps=100, checkpoint_seconds=20, roughening=0.0)
     assert len(writers) > 2
-    snapshots = [tables[step] for step in (33, 34, 36, 37, 38, 39, 40)]  # at most one for each update
+    snapshots = tables[33:41]
     for writer in writers:
         torch.testing.assert_close(writer, torch.stack(snapshots).mean(0))
     assert fmean(reversed_shares[:40]) == pytest.approx(0.8, abs=0.07)
@@ -107,6 +108,52 @@ def test_if_no_pairs_are_made_the_rest_of_the_run_goes_to_the_real_ones(train, t
     monkeypatch.setattr(PairObjective, "loss", recording)
     train(tmp_path / "model", checkpoint_seconds=20)
     assert has_reversed[10] and not any(has_reversed[-30:])
+
+
+def rounds_of(train, out, monkeypatch, **changes):
+    """The step and the number of sentences of each round, and the target tokens of each update."""
+    rounds, tokens, batch = [], [], PairObjective.batch
+
+    def copying(self, weights, rows):
+        rounds.append((len(tokens), len(rows)))
+        return [self.forward.around(target[:-1], target[:-1]) for _, target in self.text.lists(rows)]
+
+    def recording(self, step):
+        tokens.append((found := batch(self, step))[1])
+        return found
+
+    monkeypatch.setattr(Updater, "warm_up", lambda _: None)
+    monkeypatch.setattr(BackTranslator, "pairs", copying)
+    monkeypatch.setattr(PairObjective, "batch", recording)
+    train(out, checkpoint_seconds=20, roughening=0.0, **changes)
+    return rounds, tokens
+
+
+def test_a_last_round_writes_only_for_the_updates_that_are_left(train, tmp_path, monkeypatch):
+    rounds, _ = rounds_of(train, tmp_path / "model", monkeypatch, steps=35)
+    steps, sentences = zip(*rounds, strict=True)
+    assert steps == (14, 24, 34) and sentences[2] < 0.3 * sentences[1]
+
+
+def test_a_small_text_is_written_once_and_leaves_the_batch_to_the_pairs(train, tmp_path, monkeypatch, german):
+    write(german, [target for _, target in synthetic_pairs(500)][-3:])
+    monkeypatch.setattr(revising, "SHORTEST_ROUND", 30)
+    rounds, tokens = rounds_of(train, tmp_path / "model", monkeypatch, batch_tokens=200)
+    assert rounds == [(24, 3)]
+    assert fmean(tokens[24:]) > 180
+
+
+def test_writing_begins_early_once_the_reverse_has_had_its_epochs(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(back_translation, "FIRST_EPOCHS", 0.5)
+    rounds, tokens = rounds_of(train, tmp_path / "model", monkeypatch)
+    corpus_tokens = json.loads((tmp_path / "model" / "training.json").read_text())["tokens"]["target"] / 2
+    assert 0.8 * sum(tokens[: rounds[0][0]]) == pytest.approx(0.5 * corpus_tokens, rel=0.2)
+
+
+def test_an_empty_monolingual_file_is_named(train, tmp_path, german):
+    write(german, ["", " "])
+    with pytest.raises(HeadwiseError, match=r"text\.de has no sentences for --monolingual"):
+        train(tmp_path / "model")
 
 
 @pytest.mark.parametrize("step", [22, 45])  # among the writer's snapshots, and among the made pairs
@@ -153,6 +200,43 @@ def test_shuffled_targets_are_found_and_listed_and_a_clean_corpus_is_kept(tmp_pa
     listed = set(listing.read_text().split()) if listing.exists() else set()
     wanted = {f"pairs.en:{line + 1}" for line in spoilt}
     assert len(listed - wanted) <= 0.1 * shuffled and len(wanted - listed) <= 0.15 * shuffled
+
+
+@pytest.mark.parametrize("way", ["both_directions", "monolingual"])
+def test_what_is_listed_as_misaligned_is_dropped_from_both_directions(
+    tmp_path, toy, german, monkeypatch, way
+):
+    sources, targets = map(list, zip(*synthetic_pairs(300), strict=True))
+    sources[5] += " and so on" * 20
+    data = [write(tmp_path / "pairs.en", sources), write(tmp_path / "pairs.de", targets)]
+    # The reverse lacks the pair that has this target, so its rows differ from the forward direction's.
+    valid = write(tmp_path / "valid.tsv", [f"Something else.\t{targets[2]}"])
+    judged, batches, batch = [], [], PairObjective.batch
+
+    def evidence(model, pairs, rows, frame, runtime):
+        judged.append(frame)
+        return np.where(rows % 3, 5.0, -1.0)
+
+    def recording(self, step):
+        batches.append([self.streams[0].frame.within(*pair) for pair in self.mixture.pairs(step)])
+        return batch(self, step)
+
+    monkeypatch.setattr(revising, "FIRST_CHECK", 1)
+    monkeypatch.setattr(misalignment, "evidence", evidence)
+    monkeypatch.setattr(misalignment, "threshold", lambda _: 0.0)
+    monkeypatch.setattr(BackTranslator, "pairs", lambda *_: [])
+    monkeypatch.setattr(PairObjective, "batch", recording)
+    settings = toy | {"roughening": 0.0, "batch_tokens": 2000, "max_length": 60}
+    uses = {way: german if way == "monolingual" else True}
+    translator = headwise.train(
+        data, tmp_path / "model", valid=valid, steps=40, settings=settings, threads=1, quiet=True, **uses
+    )
+    listed = (tmp_path / "model" / "misaligned.txt").read_text().split()
+    dropped = {side[int(place.partition(":")[2]) - 1] for place in listed for side in (sources, targets)}
+    decode = translator.backend.stored.vocabulary.decode
+    learnt = set(decode([target for pairs in batches[-15:] for _, target in pairs]))
+    assert len(listed) == 100 and len(set(judged)) == 1
+    assert not learnt & dropped and learnt >= set(targets) - dropped - {targets[5]}
 
 
 def test_a_trained_model_finds_them_before_it_learns_them(tmp_path, trained, corpus):

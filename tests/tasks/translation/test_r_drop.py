@@ -79,6 +79,14 @@ def test_a_run_with_no_dropout_is_refused():
         make_plan(settings, 10**6, Runtime(torch.device("cpu"), "fp32", 1), 1)
 
 
+def test_the_recipe_gives_it_dropout_even_in_a_first_epoch():
+    def dropout(**given):
+        settings = gather(None, {"steps": 20} | given)
+        return make_plan(settings, 10**6, Runtime(torch.device("cpu"), "fp32", 1), 1).model.dropout
+
+    assert dropout() == 0 < dropout(r_drop=3.0)
+
+
 def test_a_budget_is_sized_for_half_the_updates():
     def steps(**given):
         resources = Resources(10**7, Runtime(torch.device("cpu"), "fp32", 1), 1, {"minutes": 60} | given)

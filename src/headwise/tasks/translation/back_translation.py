@@ -8,6 +8,7 @@ budget would never reach. The writer is frozen because the reverse only gets wor
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -31,11 +32,12 @@ from headwise.languages import agree
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.translation.streams import Stream
 
-# It begins at this share of the budget, or after so many epochs of the reverse, if that is sooner.
+# Writing begins at this share of the budget, or after so many epochs of the reverse, if that is sooner.
 FIRST_SHARE, FIRST_EPOCHS = 0.4, 20
-SNAPSHOTS, SNAPSHOT_GAP = 8, 0.025  # of which the writer is the mean, and the share of that time between them
-REVERSE_FIRST = 4  # until then, the reverse's weight in a batch over the forward direction's
-MADE_SHARE = 0.7  # from then on, of the tokens that teach the forward direction
+# The writer is the mean of so many snapshots, each this share of the time before writing apart.
+SNAPSHOTS, SNAPSHOT_GAP = 8, 0.025
+REVERSE_FIRST = 4  # before writing, the reverse's weight in a batch over the forward direction's
+MOST_MADE = 0.7  # afterwards, the made pairs' share of the tokens that teach the forward direction
 USES_OF_PAIRS = 3  # a run has about so many tokens for each that is a real pair's target
 _GREEDY = SearchConfig(beam=1, max_length_ratio=1.5, max_length_extra=5)
 
@@ -44,7 +46,10 @@ def open_monolingual(paths: Sequence[str], language: str | None, encoding: str) 
     """Cleaning wants pairs, so each sentence is both sides of one."""
 
     def records(path: str) -> Iterator[Record]:
-        return _sentences(read_lines(path, encoding), language)
+        found = _sentences(read_lines(path, encoding), language)
+        if (first := next(found, None)) is None:
+            raise HeadwiseError(f"{conceal(path)} has no sentences for --monolingual to learn from.")
+        return chain([first], found)
 
     names = tuple(map(conceal, paths))
     for path in names:
@@ -86,19 +91,24 @@ class BackTranslator:
     max_length: int
     offers_reverse: bool  # so that it must go on being learnt
 
-    @property
-    def made_share(self) -> float:
-        """Of a batch."""
-        return MADE_SHARE / (2 - MADE_SHARE if self.offers_reverse else 1)
+    def made_weight(self, real: TokenPairs) -> float:
+        """Their share of the forward direction. A small text is repeated no more often than the pairs are."""
+        text, paired = (int(each.target_lengths.sum()) for each in (self.text, real))
+        return min(text / (text + paired), MOST_MADE)
+
+    def share_of_batch(self, made_weight: float) -> float:
+        return made_weight / (2 - made_weight) if self.offers_reverse else made_weight
 
     def first_streams(self, real: Stream, reverse: Stream) -> list[Stream]:
         return [real, replace(reverse, weight=real.weight * REVERSE_FIRST)]
 
     def later_streams(self, real: Stream, reverse: Stream, made: Stream) -> list[Stream]:
-        """A writer that is too weak to end a sentence makes no pairs."""
-        weights = 1 - MADE_SHARE, MADE_SHARE * bool(len(made.pairs)), (1 - MADE_SHARE) * self.offers_reverse
-        streams = zip((real, made, reverse), weights, strict=True)
-        return [replace(stream, weight=weight) for stream, weight in streams if weight]
+        streams = [replace(real, weight=1 - made.weight)]
+        if len(made.pairs):
+            streams.append(made)
+        if self.offers_reverse:
+            streams.append(replace(reverse, weight=1 - made.weight))
+        return streams
 
     def next_rows(self, used: int, tokens: float, seed: int) -> np.ndarray:
         """About so many tokens of sentences, after the first `used` of a shuffled and endless order."""

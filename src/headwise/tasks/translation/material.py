@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, starmap
+from itertools import chain, groupby, starmap
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from headwise.training.run_folder import TEACHINGS
 
 VOCABULARY_SENTENCES = 200_000
 _MONOLINGUAL, _PLACES = "monolingual", "pairs"
+_Place: TypeAlias = tuple[str, int]  # a file's line, and a pair's number among any others on it
 
 
 class Material:
@@ -143,6 +144,12 @@ class Material:
         offers_reverse = self.request.both_directions
         return BackTranslator(model, text, *frames, self._inference, config.max_length, offers_reverse)
 
+    def same_pairs(self, rows: np.ndarray, stream: int, folder: Path) -> dict[int, np.ndarray]:
+        """Some rows of a stream, and those that hold the same pairs in any reverse of it."""
+        first = stream - stream % self.ways
+        places = _places_at(rows, stream, folder)
+        return {number: _rows_at(places, number, folder) for number in range(first, first + self.ways)}
+
     def _frames(self, model: StoredModel) -> list[Frame]:
         frames = self.course.frames(model)
         return (
@@ -159,10 +166,26 @@ class Material:
 
 def places_of(rows: np.ndarray, stream: int, folder: Path) -> list[str]:
     """Each row's file and line. A model's folder is shared, so the file has only its name."""
+    return [PurePath(line).name for line, _ in _places_at(rows, stream, folder)]
+
+
+def _places_at(rows: np.ndarray, stream: int, folder: Path) -> list[_Place]:
     wanted = set(rows.tolist())
-    with open_places(_folder_of(stream, folder) / _PLACES, "rt") as places:
-        found = {row: PurePath(place.rstrip("\n")).name for row, place in enumerate(places) if row in wanted}
+    found = {row: place for row, place in enumerate(_read_places(stream, folder)) if row in wanted}
     return [found[row] for row in rows.tolist()]
+
+
+def _rows_at(places: list[_Place], stream: int, folder: Path) -> np.ndarray:
+    """Without those that the stream lacks."""
+    wanted = set(places)
+    found = {place: row for row, place in enumerate(_read_places(stream, folder)) if place in wanted}
+    return np.array([found[place] for place in places if place in found], np.int64)
+
+
+def _read_places(stream: int, folder: Path) -> Iterator[_Place]:
+    with open_places(_folder_of(stream, folder) / _PLACES, "rt") as lines:
+        for line, pairs in groupby(lines):
+            yield from ((line.rstrip("\n"), number) for number, _ in enumerate(pairs))
 
 
 def _write_places(staged: StagedPairs, left_out: Sequence[int], folder: Path) -> None:

@@ -132,7 +132,8 @@ def _fast(
     if _is_parallel(settings):  # only the hidden half of each target teaches
         all_epochs /= 2
     # Text that is seen once cannot be overfitted, and the need for dropout grows with each doubling.
-    dropout = min(max(0.07 * math.log2(all_epochs / 1.6), 0), 0.3)
+    least = 0.1 if settings.training.get("r_drop") else 0  # whose two passes differ by nothing else
+    dropout = min(max(0.07 * math.log2(all_epochs / 1.6), least), 0.3)
     # A teacher's targets have less noise to fit.
     dropout = settings.model.get("dropout", round(dropout / 2 if teacher else dropout, 2))
     # While embeddings are small, the noise from dropping parts of the positions would drown the words.

@@ -1,6 +1,7 @@
 """An objective whose pairs the model revises as it learns: it drops the misaligned, and back-translates."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,8 +33,9 @@ class RevisingObjective(PairObjective):
 
     A revision has, for each stream, "check.N", the step of its next check, and "dropped.N", its misaligned
     rows. For back-translation it has the writer's weights, and "snapshots", the number in their mean. Then it
-    has the made pairs, and "round": the step at which they run out, the number of sentences used so far, and
-    the step at which they began.
+    has a round of made pairs, with its first step, its end, its weight and the sentences used so far.
+
+    `same_pairs` takes rows of a stream, and gives them in each stream that has those pairs.
     """
 
     def __init__(
@@ -43,13 +45,15 @@ class RevisingObjective(PairObjective):
         config: TrainingConfig,
         runtime: Runtime,
         back_translator: BackTranslator | None,
+        same_pairs: Callable[[np.ndarray, int], dict[int, np.ndarray]],
+        *,
         is_trained: bool,
     ) -> None:
         if back_translator:
             streams = back_translator.first_streams(*streams)
         super().__init__(streams, config, runtime.device, weightless(shape).packs)
         self.streams, self.shape, self.runtime = streams, shape, runtime
-        self.back_translator, self._real = back_translator, list(streams)
+        self.back_translator, self._same_pairs = back_translator, same_pairs
         self._epoch_steps = [order.steps_per_epoch for order in self.mixture.orders]
         # A trained model is asked at once, before it can learn the misaligned pairs by heart.
         firsts = [1 if is_trained else max(steps, FIRST_CHECK) for steps in self._epoch_steps]
@@ -64,7 +68,7 @@ class RevisingObjective(PairObjective):
 
     def sample(self, number: int) -> list[EncodedPair]:
         """Some of the pairs that a stream has trained on to the end, unaltered."""
-        stream = self._real[number]
+        stream = self._aligned(number)
         rows = np.arange(len(stream.pairs)) if stream.kept is None else stream.kept
         return stream.pairs.lists(rows[:: -(-len(rows) // PROBE_PAIRS)])
 
@@ -76,32 +80,35 @@ class RevisingObjective(PairObjective):
         if numbers := self._checks_due(step, done):
             model = Transformer(self.shape, weights).to(self.runtime.device).eval().requires_grad_(False)
             for number in numbers:
-                revision |= self._check(model, number, step, say)
+                if revision[f"check.{number}"] != NEVER:  # as it is once its reverse has been judged
+                    revision |= self._check(model, number, step, say)
         if not self._writing_is_due(step, done):
             return revision
-        if "round" not in revision:
+        if "round.end" not in revision:
             revision |= self._with_snapshot(weights)
-            if self._readiness(step, done) < 1:
+            if revision["snapshots"] < back_translation.SNAPSHOTS and self._readiness(step, done) < 1:
                 return revision
-            say(f"From step {step:,}, the model also learns from text that it back-translates.")
-        return revision | self._next_round({name: revision[_WRITER + name] for name in weights}, step)
+        writer = {name: revision[_WRITER + name] for name in weights}
+        return revision | self._next_round(writer, step, done, say)
 
     def adopt(self, revision: Mapping[str, Tensor]) -> None:
         self.revision |= revision
-        streams = self._real = [
-            replace(stream, kept=np.delete(np.arange(len(stream.pairs)), dropped))
-            if len(dropped := self.dropped(number))
-            else stream
-            for number, stream in enumerate(self.streams)
-        ]
-        if self.back_translator and "round" in revision:
+        streams = [self._aligned(number) for number in range(len(self.streams))]
+        if self.back_translator and "round.end" in revision:
             source, target = (
                 Sentences(revision[f"{side}.ids"].numpy(), revision[f"{side}.offsets"].numpy())
                 for side in ("source", "target")
             )
-            made = Stream(TokenPairs(source, target, self.frame.pad), first_step=int(revision["round"][2]))
+            weight, first_step = float(revision["round.weight"]), int(revision["round.first"])
+            made = Stream(TokenPairs(source, target, self.frame.pad), weight=weight, first_step=first_step)
             streams = self.back_translator.later_streams(streams[0], streams[1], made)
         self.draw_from(streams)
+
+    def _aligned(self, number: int) -> Stream:
+        stream, dropped = self.streams[number], self.dropped(number)
+        if not len(dropped):
+            return stream
+        return replace(stream, kept=np.delete(np.arange(len(stream.pairs)), dropped))
 
     def _checks_due(self, step: int, done: float) -> list[int]:
         """Scoring a stream takes about as long as an epoch of it."""
@@ -117,22 +124,29 @@ class RevisingObjective(PairObjective):
         probe = np.random.default_rng(self.config.seed).permutation(len(pairs))[:PROBE_PAIRS]
         found = misalignment.evidence(model, pairs, probe, frame, self.runtime)
         if misalignment.is_clean(found):
-            return {f"check.{number}": torch.tensor(NEVER)}
+            return self._verdict(number, probe[:0])
         if (limit := misalignment.threshold(found)) is None:
             return {f"check.{number}": torch.tensor(max(round(step * CHECK_GROWTH), FIRST_CHECK))}
         found = misalignment.evidence(model, pairs, np.arange(len(pairs)), frame, self.runtime)
         rows = np.argsort(found, kind="stable")[: np.count_nonzero(found < limit)]
         say(f"By the model's scores, {len(rows):,} of {len(pairs):,} pairs are misaligned. Dropping them.")
-        return {f"check.{number}": torch.tensor(NEVER), f"dropped.{number}": torch.from_numpy(rows)}
+        return self._verdict(number, rows)
+
+    def _verdict(self, number: int, misaligned: np.ndarray) -> dict[str, Tensor]:
+        """It holds for both directions of a corpus, whichever was ready to judge first."""
+        revision = {}
+        for stream, rows in self._same_pairs(misaligned, number).items():
+            revision |= {f"check.{stream}": torch.tensor(NEVER), f"dropped.{stream}": torch.from_numpy(rows)}
+        return revision
 
     def _writing_is_due(self, step: int, done: float) -> bool:
         """A snapshot for the writer or, once that is complete, a round of made pairs."""
         if self.back_translator is None:
             return False
-        if "round" in self.revision:
-            return step >= int(self.revision["round"][0])
+        if "round.end" in self.revision:
+            return step >= int(self.revision["round.end"])
         to_come = back_translation.SNAPSHOTS - 1 - int(self.revision.get("snapshots", 0))
-        return self._readiness(step, done) >= 1 - to_come * back_translation.SNAPSHOT_GAP
+        return self._readiness(step, done) >= 1 - to_come * back_translation.SNAPSHOT_GAP - 1e-9
 
     def _readiness(self, step: int, done: float) -> float:
         """Back-translation begins when this reaches 1."""
@@ -149,14 +163,30 @@ class RevisingObjective(PairObjective):
         }
         return means | {"snapshots": torch.tensor(count)}
 
-    def _next_round(self, writer: Mapping[str, Tensor], step: int) -> dict[str, Tensor]:
-        assert self.back_translator is not None
-        used = int(self.revision["round"][1]) if "round" in self.revision else 0
+    def _next_round(
+        self, writer: Mapping[str, Tensor], step: int, done: float, say: Say
+    ) -> dict[str, Tensor]:
+        translator = self.back_translator
+        assert translator is not None
+        used = int(self.revision.get("round.used", 0))
         steps = min(max(step // 8, SHORTEST_ROUND), LONGEST_ROUND)
-        tokens = steps * self.config.batch_tokens * self.back_translator.made_share
-        rows = self.back_translator.next_rows(used, tokens, self.config.seed)
-        pairs = self.back_translator.pairs(writer, rows)
-        revision = {"round": torch.tensor([step + steps, used + len(rows), step])}
+        if done:  # with a tenth to spare, since updates that are timed may speed up
+            steps = min(steps, math.ceil(1.1 * step * (1 - done) / done))
+        weight = translator.made_weight(self.streams[0].pairs)
+        tokens = steps * self.config.batch_tokens * translator.share_of_batch(weight)
+        rows = translator.next_rows(used, tokens, self.config.seed)
+        pairs = translator.pairs(writer, rows)
+        if not used:
+            say(
+                f"From step {step:,}, the model also learns from text that it back-translates. "
+                f"It managed {len(pairs):,} of the first {len(rows):,} sentences."
+            )
+        revision = {
+            "round.first": torch.tensor(step),
+            "round.end": torch.tensor(step + steps if len(rows) < len(translator.text) else NEVER),
+            "round.weight": torch.tensor(weight * len(pairs) / len(rows)),
+            "round.used": torch.tensor(used + len(rows)),
+        }
         for number, side in enumerate(("source", "target")):
             made = Sentences.of([pair[number] for pair in pairs])
             revision |= {

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping
+from functools import partial
 from itertools import starmap
 from pathlib import Path
 from statistics import fmean
@@ -162,7 +163,8 @@ class TranslationTask(Task):
             config,
             self.request.runtime,
             back_translator,
-            self.request.base is not None,
+            partial(self._material.same_pairs, folder=folder),
+            is_trained=self.request.base is not None,
         )
         return self._objective
 
