@@ -81,12 +81,30 @@ def test_a_budget_that_suits_a_larger_shape_is_pointed_out(corpus, tmp_path, cap
 
 def test_more_data_takes_the_whole_budget(train, finished, tmp_path):
     record = train(finished, 20, pairs(tmp_path, 400))
-    assert (record["data"]["read"], record["result"]["steps"], record["from"]) == (400, 20, "earlier-1")
+    assert (record["data"]["read"], record["result"]["steps"], record["from"]) == (400, 20, None)
+    assert "trained from scratch" in (finished / "README.md").read_text("utf-8")
+
+
+def test_a_fine_tuned_model_that_goes_on_still_names_what_it_began_as(trained, corpus, tmp_path):
+    for steps in 2, 4:
+        headwise.train(corpus, tmp_path / "tuned", from_model=trained, steps=steps, threads=1)
+    assert (tmp_path / "tuned" / "earlier-1").is_dir()
+    assert f"trained further from {trained.name} with" in (tmp_path / "tuned" / "README.md").read_text(
+        "utf-8"
+    )
+
+
+def test_a_stopped_run_is_described_by_the_budget_that_was_typed(train, finished, stop_at):
+    stop_at(7, lambda: train(finished, 50))
+    with pytest.raises(HeadwiseError, match=r"steps was 50 and is now 30\..* delete that folder"):
+        train(finished, 30)
+    shutil.rmtree(finished / growing.NEXT)
+    assert train(finished, 30)["result"]["steps"] == 10
 
 
 def test_anything_but_more_is_refused(train, finished, tmp_path):
     old = files(finished)
-    with pytest.raises(HeadwiseError, match="steps was 20 and is now 10"):
+    with pytest.raises(HeadwiseError, match=r"steps was 20 and is now 10\. To train its model further"):
         train(finished, 10)
     with pytest.raises(HeadwiseError, match=r"dropout was 0.1 and is now 0.2"):
         train(finished, 30, dropout=0.2)

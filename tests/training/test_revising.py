@@ -150,6 +150,14 @@ def test_writing_begins_early_once_the_reverse_has_had_its_epochs(train, tmp_pat
     assert 0.8 * sum(tokens[: rounds[0][0]]) == pytest.approx(0.5 * corpus_tokens, rel=0.2)
 
 
+def test_text_in_the_sources_language_is_refused_whatever_its_name(corpus, toy, tmp_path):
+    english, german = (
+        write(tmp_path / f"{n}.txt", side) for n, side in enumerate(zip(*synthetic_pairs(500), strict=True))
+    )
+    with pytest.raises(HeadwiseError, match=r"0\.txt seems to be in the sources' language"):
+        headwise.train(corpus, tmp_path / "model", monolingual=[german, english], steps=1, settings=toy)
+
+
 def test_an_empty_monolingual_file_is_named(train, tmp_path, german):
     write(german, ["", " "])
     with pytest.raises(HeadwiseError, match=r"text\.de has no sentences for --monolingual"):

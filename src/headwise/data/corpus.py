@@ -124,8 +124,8 @@ def _with_next(corpus: Corpus, names: Sequence[str], encoding: str) -> Corpus:
         part, count = open_file_pair(path, partner, languages, encoding), 2
     else:
         raise HeadwiseError(
-            f"{path} has no partner. Plain files come in pairs, source then target, and a flag such as "
-            "--valid is given once for each; "
+            f"{path} has no partner. Plain files come in pairs, source then target, and --valid or "
+            "--monolingual is given once for each file; "
             f"a table's name ends in one of {', '.join(_TABLE_READERS)}. "
             "To train another kind of model, name it with --task, such as --task lm for plain text, "
             "or --task classification for a folder of pictures."

@@ -76,7 +76,7 @@ def open_file_pair(source_path: str, target_path: str, wanted: LanguagePair, enc
         if not agree(named, asked):
             raise HeadwiseError(
                 f"The name of {path} says that it is {named}, but the {side} language is {asked}. "
-                f"Give plain files in pairs, source then target, or correct --{side}-lang."
+                f"Give every pair of files in one order, source then target, or correct --{side}-lang."
             )
     if found[0] and found[0] == found[1] and not all(wanted):
         raise HeadwiseError(

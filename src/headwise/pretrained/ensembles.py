@@ -35,7 +35,7 @@ def joined(members: Sequence["StoredModel"], name: str) -> "StoredModel":
         if _tokens_of(other) != _tokens_of(first):
             raise HeadwiseError(
                 f"{first.name} and {other.name} have different vocabularies, so they cannot decode together. "
-                "Train both on the same data with the same vocab_size, and vary --seed."
+                "Train both by one command, with the same data, flags and vocab_size, and vary --seed."
             )
         if other.languages.routes != first.languages.routes:
             raise HeadwiseError(

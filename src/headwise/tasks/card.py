@@ -58,7 +58,7 @@ def write_card(folder: Path, record: Record, model: StoredModel) -> None:
         "search": model.search,
     }
     unused = task.unused_settings() + (("vocabulary", "initialization") if base else ())
-    if record["result"].get("comparison", {}).get("kept") == "base":
+    if base and record["result"].get("comparison", {}).get("kept") == "base":
         history = f"those of {_text(base)}, unchanged: the fine-tuning below did not improve on them.\n"
         history += "That model's licence and limits apply."
     elif "to" in record["request"]:

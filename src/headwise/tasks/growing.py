@@ -25,9 +25,9 @@ def further_budget(finished: Record, request: Record, files: list[str], read: in
 
     More data is the same files with more pairs in them, or those and further files.
     """
-    before = finished["request"]
-    if "result" not in finished or before.get("task") != "translation" or before["recipe"] != "fast":
+    if not _can_go_on(finished):
         return None
+    before = finished["request"]
     changed = {key for key in before.keys() | request.keys() if before.get(key) != request.get(key)}
     if changed & _DATA:
         has_all = set(finished["files"][:NAMED_FILES]) <= set(files)
@@ -37,6 +37,25 @@ def further_budget(finished: Record, request: Record, files: list[str], read: in
         if changed == {name} and (request.get(name) or 0) > (before.get(name) or float("inf")):
             return {name: request[name] - before[name]}
     return None
+
+
+def remedy(found: Record | None, request: Request) -> str:
+    """What to do about a command that differs from the one that made a folder's record."""
+    if request.earlier:
+        return "Repeat that run's command to go on with it, or delete that folder to give it up."
+    if found and _can_go_on(found):
+        return (
+            "To train its model further, give a larger budget in the same unit, or the same files and more. "
+            "Otherwise choose another --out."
+        )
+    if found and "result" in found:
+        return "Choose another --out."
+    return "Repeat that run's command to go on with it, or choose another --out."
+
+
+def _can_go_on(record: Record) -> bool:
+    request = record["request"]
+    return "result" in record and request.get("task") == "translation" and request["recipe"] == "fast"
 
 
 def keep_earlier(folder: RunFolder, finished: Record) -> str:
@@ -54,9 +73,14 @@ def keep_earlier(folder: RunFolder, finished: Record) -> str:
 
 
 def request_from(kept: Path, finished: Record, request: Request, budget: Mapping[str, Any]) -> Request:
-    settings = replace(request.settings, preset=None, training={**request.settings.training, **budget})
+    given = request.settings.training
     return replace(
-        request, out=kept.with_name(NEXT), settings=settings, base=open_model(kept), earlier=finished
+        request,
+        out=kept.with_name(NEXT),
+        settings=replace(request.settings, preset=None, training={**given, **budget}),
+        base=open_model(kept),
+        earlier=finished,
+        whole_budget={name: given[name] for name in budget},
     )
 
 
@@ -77,7 +101,7 @@ def promote(record: Record, folder: RunFolder, request: Record) -> str:
     # The record goes last, under the user's own request, and so marks this as done.
     folder.write_record({**record, "request": dict(request)})
     clear_promoted(folder)
-    return f"It has now moved to {folder.path}."
+    return f"It has taken the place of the model in {folder.path}."
 
 
 def clear_promoted(folder: RunFolder) -> None:

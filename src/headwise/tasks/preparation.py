@@ -12,7 +12,7 @@ from headwise.pretrained.ensembles import public_name
 from headwise.pretrained.opening import open_model
 from headwise.pretrained.own import write_description
 from headwise.schema import build
-from headwise.tasks.growing import further_budget
+from headwise.tasks.growing import further_budget, remedy
 from headwise.tasks.task import Record, Say, Task, fingerprint
 from headwise.training.config import TrainingConfig
 from headwise.training.run_folder import NAMED_FILES, RunFolder
@@ -24,13 +24,14 @@ def prepare(task: Task, folder: RunFolder, say: Say) -> dict[str, Any]:
     If the command asks more of a finished run, its record has "further": the request, and the budget left.
     """
     staged = task.stage(folder.scratch, say)
-    request = task.request.settings.identity() | staged.identity | {"data": staged.report.fingerprint}
+    request = task.request.settings.identity() | dict(task.request.whole_budget)
+    request |= staged.identity | {"data": staged.report.fingerprint}
     models = {"from": task.request.base, "teacher": task.request.teacher}
     request |= {role: fingerprint(model) for role, model in models.items() if model}
     found, files = folder.record(), _file_names(staged.files)
     if found and (budget := further_budget(found, request, files, staged.report.read)) is not None:
         return found | {"further": {"request": request, "budget": budget}}
-    record = folder.earlier_run(request)
+    record = folder.earlier_run(request, remedy(found, task.request))
     if record is None:
         record = {
             "request": request,
@@ -38,6 +39,8 @@ def prepare(task: Task, folder: RunFolder, say: Say) -> dict[str, Any]:
             "files": files,
             "data": dataclasses.asdict(staged.report),
         }
+        if task.request.earlier:  # the copy of it may be deleted, and what it began as still has a licence
+            record["from"] = task.request.earlier["from"]
         del record["data"]["dropped_places"]  # a model is shared, and these hold its maker's paths
         record |= _begin(task, folder, record, say)
     elif "result" not in record:

@@ -3,7 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -56,6 +56,7 @@ class Request:
     both_directions: bool = False
     monolingual: Sequence[str] = ()  # text in the target language, to back-translate
     earlier: Record | None = None  # the finished run that this one goes on from, whose model is `base`
+    whole_budget: Mapping[str, Any] = field(default_factory=dict)  # with `earlier`: as the command gave it
 
     @property
     def tuned(self) -> StoredModel | None:

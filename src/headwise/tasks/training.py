@@ -168,7 +168,8 @@ def _go_on(
     task: Task, finished: Record, further: Record, folder: RunFolder, ranks: Ranks, reporter: Reporter
 ) -> Record:
     kept = folder.path / ranks.lead(lambda: growing.keep_earlier(folder, finished))
-    reporter.say(f"Going on from the finished model in {folder.path}. A copy of it stays in {kept}.")
+    more = "".join(f" for {amount:,g} more {unit}" for unit, amount in further["budget"].items())
+    reporter.say(f"Going on from the finished model in {folder.path}{more}. A copy of it stays in {kept}.")
     request = growing.request_from(kept, finished, task.request, further["budget"])
     record = _run(type(task)(request), ranks, reporter.console.quiet)
     reporter.say(ranks.lead(lambda: growing.promote(record, folder, further["request"])))
@@ -228,9 +229,10 @@ def _train(task: Task, record: Record, folder: RunFolder, ranks: Ranks, reporter
     record = {**record, "training": dataclasses.asdict(config), "result": result}
     ranks.lead(lambda: write_card(folder.path, record, stored))
     ranks.lead(lambda: folder.write_record(record))
+    place = "" if task.request.earlier else f" The model is in {folder.path}."  # or it is about to move
     reporter.say(
         f"Trained for {progress.step:,} steps in {clock(progress.seconds)}, "
-        f"at {result['tokens_per_second']:,.0f} {task.unit}s/s. The model is in {folder.path}."
+        f"at {result['tokens_per_second']:,.0f} {task.unit}s/s.{place}"
     )
     return record
 

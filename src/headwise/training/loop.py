@@ -268,7 +268,7 @@ class Trainer(Loop):
         loss = self._validate(weights)
         if loss >= (progress.start_loss or progress.first_loss or math.inf):
             rival = "an untrained one" if progress.start_loss is None else "the one that it began as"
-            self.reporter.say(f"Warning: on validation data, this model is no better than {rival}.")
+            self.reporter.say(f"Warning: by its validation loss, this model is no better than {rival}.")
         elif loss > 1.1 * (progress.best_loss or math.inf):
             self.reporter.say(
                 f"Warning: validation loss rose from {progress.best_loss:.2f} to {loss:.2f}, so the model "

@@ -85,7 +85,7 @@ class RunFolder:
         check_version(record, path, FORMAT_VERSION)
         return record
 
-    def earlier_run(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
+    def earlier_run(self, request: Mapping[str, Any], remedy: str) -> dict[str, Any] | None:
         """The record of the run to go on with, or None if there is no work here to keep."""
         record = self.record()
         has_checkpoints = bool(self.checkpoints.steps())
@@ -99,10 +99,7 @@ class RunFolder:
             if before.get(key) != request.get(key)
         ]
         if differences:
-            raise HeadwiseError(
-                f"{self.path} holds a different run: {'; '.join(differences)}. "
-                "Repeat that run's command to go on with it, or choose another --out."
-            )
+            raise HeadwiseError(f"{self.path} holds a different run: {'; '.join(differences)}. {remedy}")
         return record
 
     def write_record(self, record: Mapping[str, Any]) -> None:

@@ -25,3 +25,9 @@ def test_too_little_data_names_a_model_to_adapt(languages, model):
     assert f"add --from {model or 'facebook/m2m100_418M'}" in advice.too_little(report)
     report.target_bytes = advice.ENOUGH_BYTES
     assert advice.too_little(report) is None
+
+
+def test_the_model_that_is_named_suits_the_command():
+    report = PairReport(source_lang="en", target_lang="uk", train=500, source_bytes=10**5)
+    assert "firefox" not in advice.too_little(report, both_directions=True)
+    assert "leave out --monolingual" in advice.too_little(report, monolingual=True)

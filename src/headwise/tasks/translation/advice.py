@@ -12,20 +12,21 @@ ENOUGH_BYTES = 3_000_000  # of both sides: about 25,000 short sentences
 SMALL_GAP, LARGE_GAP = 0.4, 1.3
 
 
-def too_little(report: PairReport) -> str | None:
+def too_little(report: PairReport, both_directions: bool = False, monolingual: bool = False) -> str | None:
     """A warning, if a model that starts from nothing cannot become useful on this much."""
     if report.source_bytes + report.target_bytes >= ENOUGH_BYTES:
         return None
+    flags = _published(report, both_directions) + ", and leave out --monolingual" * monolingual
     return (
         f"Warning: {report.train:,} pairs are few for a new translator, which will manage only sentences "
-        f"very like them. Adapting a published one usually does far better: add {_published(report)}."
+        f"very like them. Adapting a published one usually does far better: add {flags}."
     )
 
 
-def _published(report: PairReport) -> str:
+def _published(report: PairReport, both_directions: bool) -> str:
     many = "--from facebook/m2m100_418M"
     source, target = report.languages
-    if not (source and target and "en" in (source, target)) or "," in source + target:
+    if both_directions or not (source and target and "en" in (source, target)) or "," in source + target:
         return many
     try:
         return f"--from {name_for(source, target)} if `headwise models` lists it, or else {many}"

@@ -8,7 +8,7 @@ budget would never reach. The writer is frozen because the reverse only gets wor
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,7 @@ from headwise.errors import HeadwiseError
 from headwise.languages import agree
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.translation.streams import Stream
+from headwise.translating.identifier import identifier
 
 # Writing begins at this share of the budget, or after so many epochs of the reverse, if that is sooner.
 FIRST_SHARE, FIRST_EPOCHS = 0.4, 20
@@ -39,6 +40,7 @@ SNAPSHOTS, SNAPSHOT_GAP = 8, 0.025
 REVERSE_FIRST = 4  # before writing, the reverse's weight in a batch over the forward direction's
 MOST_MADE = 0.7  # afterwards, the made pairs' share of the tokens that teach the forward direction
 USES_OF_PAIRS = 3  # a run has about so many tokens for each that is a real pair's target
+_IDENTIFIED_CHARACTERS = 5000
 _GREEDY = SearchConfig(beam=1, max_length_ratio=1.5, max_length_extra=5)
 
 
@@ -64,6 +66,22 @@ def open_monolingual(paths: Sequence[str], language: str | None, encoding: str) 
             )
     parts = tuple(Part(path, (language, language), partial(records, path)) for path in names)
     return Corpus(names, language, language, parts) if names else None
+
+
+def refuse_source_language(text: Corpus, sample: Sequence[Pair]) -> None:
+    """A file whose name gives no language is compared with both sides of a sample of the pairs."""
+    unnamed = [part for part in text.parts if not language_of_file(part.path)]
+    for part in unnamed:
+        opening = (sentence for _, sentence, _ in islice(part.records(), len(sample)))
+        own, source, target = (
+            identifier().classify(" ".join(side)[:_IDENTIFIED_CHARACTERS])[0]
+            for side in (opening, *zip(*sample, strict=True))
+        )
+        if own == source != target:
+            raise HeadwiseError(
+                f"{part.path} seems to be in the sources' language. Give --monolingual text in the targets'. "
+                "If it is that already, end its name with the language, as in news.de."
+            )
 
 
 def stage_monolingual(text: Corpus, valid: Sequence[Pair], scratch: Path) -> StagedPairs:

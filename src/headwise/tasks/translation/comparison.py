@@ -172,7 +172,7 @@ def describe(comparison: Mapping[str, Any]) -> dict[str, str]:
     for row in rows:
         rival = row["against"]
         changes = ", ".join(
-            f"{name} {rival[key]:.1f} → {row[key]:.1f} (p = {rival[f'{key}_p_value']:.3f})"
+            f"{name} {rival[key]:.1f} → {row[key]:.1f} ({_chance(rival[f'{key}_p_value'])})"
             for key, name in _METRICS.items()
         )
         words[row["name"]] = f"{changes} on {row['pairs']:,} pairs: {outcome(row)}"
@@ -180,9 +180,13 @@ def describe(comparison: Mapping[str, Any]) -> dict[str, str]:
         doubts = [f"it is worse {row['name']}" for row in rows if outcome(row) == "worse"]
         if outcome(rows[0]) in ("within noise", "mixed"):
             doubts.insert(0, f"{rows[0]['pairs']:,} pairs cannot tell whether it is the better one")
-        words["kept"] = "the fine-tuned model" + (f", though {', and '.join(doubts)}" if doubts else "")
+        words["kept"] = "the new model" + (f", though {', and '.join(doubts)}" if doubts else "")
     elif comparison["kept"] == "base":
         words["kept"] = f"THE BASE MODEL, since {objection(rows[0]) or 'no gain was shown'}"
         if comparison["set_aside"]:
-            words["kept"] += f"; the fine-tuned model is in {REJECTED}/"
+            words["kept"] += f"; the new model is in {REJECTED}/"
     return words
+
+
+def _chance(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"

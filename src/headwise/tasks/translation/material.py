@@ -18,7 +18,12 @@ from headwise.errors import HeadwiseError
 from headwise.pretrained.stored import StoredModel
 from headwise.tasks.task import Request, Say
 from headwise.tasks.translation import comparison
-from headwise.tasks.translation.back_translation import BackTranslator, open_monolingual, stage_monolingual
+from headwise.tasks.translation.back_translation import (
+    BackTranslator,
+    open_monolingual,
+    refuse_source_language,
+    stage_monolingual,
+)
 from headwise.tasks.translation.course import SAMPLING_POWER, Course
 from headwise.tasks.translation.recipes import teacher_search
 from headwise.tasks.translation.roughening import Roughener
@@ -74,6 +79,8 @@ class Material:
         # These two are needed after the scratch folder has gone.
         self._valid_pairs = [list(each.valid) for each in offered]
         self._samples = [list(each.train.spread(comparison.ALIGNMENT_PAIRS)) for each in offered]
+        if self._monolingual:
+            refuse_source_language(self._monolingual, self._samples[0])
         self.text = self._monolingual and stage_monolingual(self._monolingual, self._valid_pairs[0], scratch)
         identity = {"source_lang": self.report.source_lang, "target_lang": self.report.target_lang, **split}
         identity |= {"both_directions": True} if request.both_directions else {}

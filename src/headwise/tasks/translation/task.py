@@ -82,7 +82,8 @@ class TranslationTask(Task):
         require_trainable(plan.model)
         longest = min(plan.training.max_length, longest_target(plan.model))
         training = dataclasses.replace(plan.training, max_length=longest)
-        if not (request.base or request.teacher) and (warning := advice.too_little(material.report)):
+        warning = advice.too_little(material.report, request.both_directions, bool(request.monolingual))
+        if warning and not (request.base or request.teacher):
             say(warning)
         if request.earlier and not request.tuned:
             afresh = _plan(dataclasses.replace(request, base=None, earlier=None), text_bytes)
@@ -216,7 +217,9 @@ class TranslationTask(Task):
     def conclusions(record: Record) -> dict[str, str]:
         result, words = record["result"], {}
         if "earlier_epochs" in result:
-            words["before this run"] = f"{result['earlier_epochs']:.1f} epochs"
+            words["before this run"] = (
+                f"{result['earlier_epochs']:.1f} epochs, which this run's figures leave out"
+            )
         if "misaligned" in result:
             words["misaligned"] = (
                 f"{result['misaligned']:,} pairs were dropped. {MISALIGNED} has their lines, worst first."
@@ -235,12 +238,13 @@ class TranslationTask(Task):
         sides = model.languages.sources, model.languages.targets
         source, target = (", ".join(tags) if 0 < len(tags) < 5 else None for tags in sides)
         first, *others = model.languages.routes or [Route()]
-        flags = ""
+        title, flags = f"{source or 'source'} → {target or 'target'}", ""
         if others and len(first.sources) == len(first.targets) == 1:
             flags = " --source-lang {} --target-lang {}".format(*first.sources, *first.targets)
+            title = ", ".join(map(str, model.languages.routes))
         return Heading(
             {"pipeline_tag": "translation", "language": list(dict.fromkeys(sides[0] + sides[1]))},
-            f"Translator: {source or 'source'} → {target or 'target'}",
+            f"Translator: {title}",
             f"headwise translate THIS_FOLDER{flags} < input.txt",
         )
 
