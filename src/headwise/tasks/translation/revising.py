@@ -134,7 +134,7 @@ class RevisingObjective(PairObjective):
 
     def _verdict(self, number: int, misaligned: np.ndarray) -> dict[str, Tensor]:
         """It holds for both directions of a corpus, whichever was ready to judge first."""
-        revision = {}
+        revision: dict[str, Tensor] = {}
         for stream, rows in self._same_pairs(misaligned, number).items():
             revision |= {f"check.{stream}": torch.tensor(NEVER), f"dropped.{stream}": torch.from_numpy(rows)}
         return revision
