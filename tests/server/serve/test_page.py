@@ -44,7 +44,9 @@ def test_a_word_under_the_pointer_shows_its_alignment(page, server, library):
     assert "pointed" in theirs.get_attribute("class") and ours.get_attribute("style")
 
 
-def test_the_keyboard_reaches_words_and_alternatives(page, server, library):
+def test_the_keyboard_reaches_words_and_alternatives(page, server, library, monkeypatch):
+    # A model that knows its corpus by heart may have only near misses to offer.
+    monkeypatch.setattr("headwise.server.api.page._is_near_duplicate", str.__eq__)
     output = typed(page, server, f"{CAR} {GIRL}")
     page.locator("#output .sentence:last-child .word").first.wait_for()
     for key in ("Tab", "Tab", "Tab"):
