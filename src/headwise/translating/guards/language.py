@@ -92,10 +92,13 @@ def off_target(source: str, target: str, languages: LanguagePair, offered: Colle
     origin, wanted = languages
     if len(offered) < 2 or not (origin and wanted):
         return None
-    if len(offered) > _FEW_LANGUAGES or len(words_in(target)) > 2:
+    if len(offered) > _FEW_LANGUAGES:
+        return wrong_language(source, target, (origin, wanted))
+    if len(words_in(target)) > 2:
         # Where the source's language is the only other one, a copy is flagged already.
         has_third = {*offered} - {origin, wanted}
-        return wrong_language(source, target, (origin, wanted)) if has_third else None
+        is_doubtful = has_third and identifier().classify(target[:_LONGEST_READ])[0] != _code(wanted)
+        return wrong_language(source, target, (origin, wanted)) if is_doubtful else None
     # A word or two say too little to the identifier, but among a few languages the word lists can tell.
     words = [word for word in words_in(target) if word not in source]
     if not words or dictionary(wanted) is None:
